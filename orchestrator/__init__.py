@@ -1,0 +1,1 @@
+"""A container or pod for each agent conversation."""

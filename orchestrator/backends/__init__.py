@@ -1,0 +1,1 @@
+"""Where sandboxes run. Only this package knows Docker, Kubernetes and bubblewrap."""

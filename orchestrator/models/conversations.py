@@ -1,0 +1,86 @@
+"""A conversation, as clients ask for it and see it."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from orchestrator.models.actions import Problem
+from orchestrator.models.base import ImageName, Line, Name, Reply, Request, Seconds
+from orchestrator.models.profiles import Resources
+
+State = Literal["starting", "running", "paused", "cancelling", "cancelled", "failed"]
+
+
+class NewConversation(Request):
+    id: Name | None = None
+    profile: Name | None = None
+    image: ImageName | None = None
+    labels: dict[Name, Line] = Field({}, max_length=64)
+    allow: list[Line] = Field(
+        [], max_length=1000, description="Destinations beyond the profile's. Admin only."
+    )
+    timeout: Seconds | None = Field(None, description="For actions that name none.")
+    resources: Resources | None = None
+    max_lifetime: Seconds | None = None
+    abandon_after: Seconds | None = Field(
+        None, description="Delete it, workspace too, once no request has been open on it for this long."
+    )
+
+
+class Check(Reply):
+    name: str
+    ok: bool
+    detail: str
+
+
+class Receipt(Reply):
+    verified: bool
+    checks: list[Check]
+
+
+class Workspace(Reply):
+    id: str
+    name: str
+    deleted: bool = False
+
+
+class Sandbox(Reply):
+    id: str | None
+    backend: str
+    generation: int
+    image: str
+    image_digest: str | None
+    executor_version: str | None
+
+
+class Conversation(Reply):
+    id: str
+    state: State
+    reason: str | None
+    error: Problem | None = None
+    """Why it is `failed`."""
+    notices: list[str] = []
+    """What the user should be told once, such as a default image that had to be replaced."""
+    profile: str
+    owner: str
+    labels: dict[str, str]
+    workdir: str
+    workspace: Workspace
+    sandbox: Sandbox
+    teardown: Receipt | None
+    orchestrator_version: str
+    created_at: datetime
+    expires_at: datetime | None
+    last_seq: int
+
+
+class ConversationPage(Reply):
+    conversations: list[Conversation]
+    next: str | None
+    """Pass as `cursor` for the following page."""
+
+
+class Transfer(Reply):
+    path: str
+    size: int
