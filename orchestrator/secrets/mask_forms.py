@@ -1,0 +1,146 @@
+"""The byte strings that give a value away, and an index that finds them."""
+
+import base64
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from urllib.parse import quote, quote_plus
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
+MIN_LENGTH = 8
+
+# The automaton holds only how forms begin, so its size does not depend on how long values are.
+_HEAD = 16
+# Beyond this many bytes of anchors, a DFA takes too much memory.
+_DFA_BYTES = 40_000
+
+# Tools wrap base64 at 60 columns or more. A line break after less ends the text, so output is not held up.
+_WRAP_COLUMNS = 60
+_WRAP = re.compile(rb"(?<=[\w+/-]{%d})(?:\r?\n|\r\Z)" % _WRAP_COLUMNS)
+CONTEXT = _WRAP_COLUMNS + 2
+
+# Form -> the secrets that have it, the latest first.
+Forms = dict[bytes, tuple[str, ...]]
+Span = tuple[int, int, tuple[str, ...]]
+
+_NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.-]*")
+_HTML_SAFE_JSON = {ord(char): f"\\u{ord(char):04x}" for char in "<>&"}
+
+
+def literal_forms(value: str) -> set[bytes]:
+    """The value with either line ending, each of its lines, and its URL and JSON encodings."""
+    if _NEVER_ESCAPED.fullmatch(value):
+        return {value.encode()}
+    unix = value.replace("\r\n", "\n")
+    forms = {value, unix, unix.replace("\n", "\r\n")}
+    lines = (line.strip() for line in unix.split("\n"))
+    # PEM's armour is the same in every key.
+    forms.update(line for line in lines if len(line) >= MIN_LENGTH and not line.startswith("-----"))
+    # Python's quoting, then that of JavaScript's encodeURIComponent and URLSearchParams.
+    urls = [quote(value), quote(value, ""), quote_plus(value), quote(value, "!*'()")]
+    for url in (*urls, quote_plus(value, "*").replace("~", "%7E")):
+        forms.update((url, re.sub("%..", lambda escape: escape[0].lower(), url)))
+    for ascii_only in (True, False):
+        text = json.dumps(value, ensure_ascii=ascii_only)[1:-1]
+        forms.update((text, text.replace("/", "\\/"), text.translate(_HTML_SAFE_JSON)))
+    return {form.encode() for form in forms}
+
+
+def base64_forms(value: str) -> set[bytes]:
+    """At each alignment, the characters that the value alone decides."""
+    raw = value.encode()
+    forms = set()
+    for shift, first in enumerate((0, 2, 3)):
+        form = base64.b64encode(bytes(shift) + raw)[first : (shift + len(raw)) * 4 // 3]
+        forms.update((form, form.replace(b"+", b"-").replace(b"/", b"_")))
+    return forms
+
+
+def _wrapped_length(length: int) -> int:
+    return length + 2 * (length // _WRAP_COLUMNS + 1)
+
+
+def _unwrap(data: bytes, start: int, length: int) -> tuple[bytes, int]:
+    """Up to `length` bytes from `start`, not counting the breaks in wrapped base64, and where they end."""
+    text = b""
+    for wrap in _WRAP.finditer(data, start, start + _wrapped_length(length)):
+        if len(text) + wrap.start() - start >= length:
+            break
+        text += data[start : wrap.start()]
+        start = wrap.end()
+    rest = data[start : start + length - len(text)]
+    return text + rest, start + len(rest)
+
+
+def _continues(ordered: list[bytes], text: bytes) -> bool:
+    after = bisect_right(ordered, text)
+    return after < len(ordered) and ordered[after].startswith(text)
+
+
+class Index:
+    """An automaton finds where a form may begin, and a dictionary says whether one does."""
+
+    def __init__(self, literal: Forms, encoded: Forms) -> None:
+        self.literal, self.encoded = literal, encoded
+        self.size = len(literal) + len(encoded)
+        self._ordered_literal, self._ordered_encoded = sorted(literal), sorted(encoded)
+        self.longest = max(
+            max(map(len, literal), default=0), _wrapped_length(max(map(len, encoded), default=0))
+        )
+        # Anchor -> (its offset in a form, that form's length, whether it is base64).
+        anchors: dict[bytes, tuple[tuple[int, int, bool], ...]] = {}
+        shared: dict[tuple[tuple[int, int, bool], ...], tuple[tuple[int, int, bool], ...]] = {}
+
+        def add(anchor: bytes, shape: tuple[int, int, bool]) -> None:
+            if shape not in (shapes := anchors.get(anchor, ())):
+                shapes = (*shapes, shape)
+                anchors[anchor] = shared.setdefault(shapes, shapes)
+
+        for form in literal:
+            add(form[:_HEAD], (0, len(form), False))
+        for form in encoded:
+            # A line break can cut one of these two, but not both.
+            half = min(len(form), _HEAD) // 2
+            add(form[:half], (0, len(form), True))
+            add(form[half : 2 * half], (half, len(form), True))
+        self._shapes = list(anchors.values())
+        small = sum(map(len, anchors)) <= _DFA_BYTES
+        kind = Implementation.DFA if small else Implementation.ContiguousNFA
+        self.anchors_in = BytesAhoCorasick(anchors, implementation=kind).find_matches_as_indexes
+
+    def _candidates(self, data: bytes, first: int = 0) -> Iterator[tuple[int, int, bool]]:
+        for anchor, at, _ in self.anchors_in(data[first:], True):
+            at += first
+            for offset, length, encoded in self._shapes[anchor]:
+                if not offset:
+                    yield at, length, encoded
+                elif (newline := data.rfind(b"\n", max(at - offset, 0), at)) > 0:
+                    start = at - offset - (2 if data[newline - 1] == ord("\r") else 1)
+                    if start >= 0:
+                        yield start, length, encoded
+
+    def spans(self, data: bytes) -> Iterator[Span]:
+        for start, length, encoded in self._candidates(data):
+            end = start + length
+            text = data[start:end]
+            if encoded and b"\n" in data[start : end + 1]:
+                text, end = _unwrap(data, start, length)
+            if len(text) == length and (names := (self.encoded if encoded else self.literal).get(text)):
+                yield start, end, names
+
+    def undecided(self, data: bytes, first: int) -> int:
+        """The earliest place from `first` on where more data could complete a form, or the data's length."""
+        first = max(first, len(data) - self.longest)
+        starts = {start for start, _, _ in self._candidates(data, first) if start >= first}
+        starts.update(range(max(first, len(data) - _HEAD - 2), len(data)))
+        for start in sorted(starts):
+            text = data[start:]
+            if _continues(self._ordered_literal, text):
+                return start
+            if b"\n" in text or text.endswith(b"\r"):
+                text = _unwrap(data, start, len(text))[0]
+            if text and data[start] == text[0] and _continues(self._ordered_encoded, text):
+                return start
+        return len(data)

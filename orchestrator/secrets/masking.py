@@ -1,0 +1,162 @@
+"""Hides secret values, and their usual encodings, in text and in streams."""
+
+import re
+from collections.abc import Iterable
+
+from orchestrator.errors import InvalidRequest
+from orchestrator.secrets.mask_forms import (
+    CONTEXT,
+    MIN_LENGTH,
+    Forms,
+    Index,
+    Span,
+    base64_forms,
+    literal_forms,
+)
+
+__all__ = ["MARKER", "MAX_LENGTH", "MIN_LENGTH", "MaskStream", "Masker", "check_maskable"]
+
+MAX_LENGTH = 65536
+MARKER = re.compile(r"\[masked:([^\[\]\s]{1,128})\]")
+
+# Each index costs a pass over the data, and merging costs a rebuild. So one stays apart only if it has
+# this many forms, and this many times as many as the next.
+_SMALL_INDEX = 1024
+_INDEX_RATIO = 16
+
+
+def check_maskable(value: str) -> None:
+    if len(value.strip()) < MIN_LENGTH:
+        raise InvalidRequest(
+            f"A secret needs at least {MIN_LENGTH} characters, not counting white space around it: masking "
+            "a shorter one would hide ordinary output. Use a longer value, or a profile's `env`."
+        )
+    if re.search("[\0\ud800-\udfff]", value):
+        raise InvalidRequest("A secret must be UTF-8 text with no NUL. Store binary data as base64.")
+    if len(value.encode()) > MAX_LENGTH:
+        raise InvalidRequest(f"A secret may have at most {MAX_LENGTH} bytes. Split it into several.")
+
+
+def _merged(older: Forms, newer: Forms) -> Forms:
+    both = {form: tuple(dict.fromkeys(newer[form] + older[form])) for form in newer.keys() & older.keys()}
+    return older | newer | both
+
+
+class Masker:
+    """Immutable, so it can be shared between tasks and threads."""
+
+    def __init__(self, indexes: tuple[Index, ...] = ()) -> None:
+        self._indexes = indexes
+        # The bytes needed on each side of a cut to recognise a value across it.
+        self.margin: int = max((index.longest + CONTEXT for index in indexes), default=0)
+
+    def extended(self, pairs: Iterable[tuple[str, str]]) -> "Masker":
+        """A masker that also hides these (name, value) pairs, each of which passed `check_maskable`."""
+        literal: Forms = {}
+        encoded: Forms = {}
+        for name, value in pairs:
+            names, value = (name,), value.strip()
+            for forms, found in ((literal, literal_forms(value)), (encoded, base64_forms(value))):
+                for form in found:
+                    known = forms.get(form, ())
+                    if name not in known:
+                        forms[form] = names + known
+        if not literal:
+            return self
+        kept = list(self._indexes)
+        while kept and kept[-1].size < max(_SMALL_INDEX, _INDEX_RATIO * (len(literal) + len(encoded))):
+            last = kept.pop()
+            literal, encoded = _merged(last.literal, literal), _merged(last.encoded, encoded)
+        return Masker((*kept, Index(literal, encoded)))
+
+    def mask(self, data: bytes) -> bytes:
+        return self.mask_slice(data, 0, len(data))
+
+    def mask_text(self, text: str) -> str:
+        if not self._indexes:
+            return text
+        data = text.encode("utf-8", "surrogatepass")
+        if len(data) < 4096:
+            for index in self._indexes:
+                if index.anchors_in(data):
+                    break
+            else:
+                return text
+        masked = self.mask(data)
+        return text if masked is data else masked.decode("utf-8", "surrogatepass")
+
+    def mask_slice(self, data: bytes, start: int, end: int) -> bytes:
+        """data[start:end], masked. A value that crosses either edge is replaced as far as it is inside."""
+        if start >= end:
+            return b""
+        first = max(start - self.margin, 0)
+        data = bytes(data[first : end + self.margin])
+        return _Writer(start - first).write(data, self.spans(data), end - first)
+
+    def stream(self) -> "MaskStream":
+        return MaskStream(self)
+
+    def blanking_stream(self, names: frozenset[str]) -> "MaskStream":
+        """A stream that keeps every length and offset: it overwrites these secrets alone, with `*`."""
+        return MaskStream(self, names)
+
+    def spans(self, data: bytes) -> list[Span]:
+        """Where values are: in order, and the longest first of those that start together."""
+        spans = [span for index in reversed(self._indexes) for span in index.spans(data)]
+        spans.sort(key=lambda span: (span[0], -span[1]))
+        return spans
+
+    def undecided(self, data: bytes, first: int) -> int:
+        """Where, from `first` on, the suffix starts that more data could turn into a value."""
+        return min((index.undecided(data, first) for index in self._indexes), default=len(data))
+
+
+class _Writer:
+    """Replaces spans. Overlapping spans of one secret share a marker, also from one call to the next."""
+
+    def __init__(self, done: int, blanked: frozenset[str] | None = None) -> None:
+        self.done = done
+        self._blanked = blanked
+        self._last: str | None = None
+
+    def write(self, data: bytes, spans: list[Span], until: int) -> bytes:
+        parts = []
+        for start, end, names in spans:
+            if start >= until:
+                break
+            if end <= self.done or (self._blanked is not None and self._blanked.isdisjoint(names)):
+                continue
+            parts.append(data[self.done : start])
+            if self._blanked is not None:
+                parts.append(b"*" * (end - max(start, self.done)))
+            elif start >= self.done or names[0] != self._last:
+                parts.append(f"[masked:{names[0]}]".encode())
+            self.done, self._last = end, names[0]
+        parts.append(data[self.done : until])
+        self.done = max(self.done, until)
+        return b"".join(parts)
+
+
+class MaskStream:
+    """Gives what `mask` gives for the whole, however it is split. `masker` may be replaced at any time."""
+
+    def __init__(self, masker: Masker, blanked: frozenset[str] | None = None) -> None:
+        self.masker = masker
+        self._writer = _Writer(0, blanked)
+        # A little of what was decided, as context, and from `_held` on what was not.
+        self._tail = b""
+        self._held = 0
+
+    def feed(self, chunk: bytes) -> bytes:
+        data = self._tail + chunk
+        return self._release(data, self.masker.undecided(data, self._held))
+
+    def flush(self) -> bytes:
+        return self._release(self._tail, len(self._tail))
+
+    def _release(self, data: bytes, until: int) -> bytes:
+        masked = self._writer.write(data, self.masker.spans(data), until)
+        dropped = max(until - CONTEXT, 0)
+        self._tail, self._held = data[dropped:], until - dropped
+        self._writer.done -= dropped
+        return masked
