@@ -1,0 +1,60 @@
+"""`sandboxctl`. A new command is a function, or a Typer group, and one line in COMMANDS."""
+
+import signal
+import sys
+from importlib import import_module
+
+import typer
+
+from orchestrator.cli.terminal import say
+from orchestrator.errors import OrchestratorError
+
+# Only the module of the command that was asked for is imported.
+COMMANDS = {
+    "serve": "serve:serve",
+}
+# `run` and `exec` give the status of the user's command, so they fail with one that commands seldom use.
+OWN_FAILURE = 125
+_PASS_THROUGH = ("run", "exec")
+
+
+def build(names: list[str]) -> typer.Typer:
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    for name in names:
+        module, attribute = COMMANDS[name].split(":")
+        command = getattr(import_module(f"{__name__}.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, no_args_is_help=True)
+        else:
+            # Options after the first argument belong to the user's command.
+            settings = {"allow_interspersed_args": False} if name == "run" else None
+            app.command(name, context_settings=settings)(command)
+    return app
+
+
+def _root() -> None:
+    """A sandbox for each agent conversation.
+
+    Uses the server at ORCHESTRATOR_URL, with ORCHESTRATOR_API_KEY. With no URL, uses a local one, started when needed.
+    """
+
+
+def _terminate(number: int, _: object) -> None:
+    raise SystemExit(128 + number)
+
+
+def main() -> None:
+    name = sys.argv[1] if len(sys.argv) > 1 else ""
+    if name != "serve":
+        # As exceptions, these unwind through the same cleanup as Ctrl-C.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is signal.SIG_DFL:
+                signal.signal(number, _terminate)
+    try:
+        build([name] if name in COMMANDS else list(COMMANDS))(prog_name="sandboxctl")
+    except (OrchestratorError, OSError) as error:
+        say(f"Error: {error}")
+        sys.exit(OWN_FAILURE if name in _PASS_THROUGH else 1)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
