@@ -46,7 +46,7 @@ def segment(name: str) -> str:
     return quote(name, safe="", errors="surrogateescape")
 
 
-def target(path: str, **query: object) -> str:
+def target(path: str, /, **query: object) -> str:
     """Leaves out what is None, and repeats the name for a list."""
     given = {k: str(v).lower() if isinstance(v, bool) else v for k, v in query.items() if v is not None}
     try:
