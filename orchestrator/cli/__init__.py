@@ -6,16 +6,35 @@ from importlib import import_module
 
 import typer
 
+from orchestrator.cli.options import OWN_FAILURE, EndsInCommand
 from orchestrator.cli.terminal import say
 from orchestrator.errors import OrchestratorError
 
 # Only the module of the command that was asked for is imported.
 COMMANDS = {
+    "demo": "demo:demo",
+    "run": "commands:run",
     "serve": "serve:serve",
+    "start": "conversations:start",
+    "exec": "commands:execute",
+    "ls": "conversations:ls",
+    "inspect": "conversations:inspect",
+    "events": "conversations:events",
+    "cp": "copy:cp",
+    "pause": "lifecycle:pause",
+    "resume": "lifecycle:resume",
+    "cancel": "lifecycle:cancel",
+    "rm": "lifecycle:rm",
+    "prune": "lifecycle:prune",
+    "verify": "health:verify",
+    "doctor": "health:doctor",
+    "secret": "secrets:secret",
+    "profile": "profiles:profile",
+    "key": "keys:key",
+    "master-key": "keys:master_key",
 }
-# `run` and `exec` give the status of the user's command, so they fail with one that commands seldom use.
-OWN_FAILURE = 125
-_PASS_THROUGH = ("run", "exec")
+# These take the user's command line, and give its exit status.
+_END_IN_COMMAND = ("run", "exec")
 
 
 def build(names: list[str]) -> typer.Typer:
@@ -27,16 +46,14 @@ def build(names: list[str]) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, no_args_is_help=True)
         else:
-            # Options after the first argument belong to the user's command.
-            settings = {"allow_interspersed_args": False} if name == "run" else None
-            app.command(name, context_settings=settings)(command)
+            app.command(name, cls=EndsInCommand if name in _END_IN_COMMAND else None)(command)
     return app
 
 
 def _root() -> None:
     """A sandbox for each agent conversation.
 
-    Uses the server at ORCHESTRATOR_URL, with ORCHESTRATOR_API_KEY. With no URL, uses a local one, started when needed.
+    Uses the server at ORCHESTRATOR_URL, or else a local one that it starts when needed.
     """
 
 
@@ -55,6 +72,6 @@ def main() -> None:
         build([name] if name in COMMANDS else list(COMMANDS))(prog_name="sandboxctl")
     except (OrchestratorError, OSError) as error:
         say(f"Error: {error}")
-        sys.exit(OWN_FAILURE if name in _PASS_THROUGH else 1)
+        sys.exit(OWN_FAILURE if name in _END_IN_COMMAND else 1)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

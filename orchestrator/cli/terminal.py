@@ -4,11 +4,10 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+if TYPE_CHECKING:
+    from orchestrator.models.conversations import Check
 
 # Control characters, those that reorder or break a line, and bytes that were not UTF-8.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -60,3 +59,7 @@ def print_table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]
 
 def print_fields(fields: Mapping[str, object]) -> None:
     print_table(None, ((name, value) for name, value in fields.items() if cell(value)))
+
+
+def print_checks(checks: Iterable["Check"]) -> None:
+    print_table(None, (["ok" if check.ok else "FAILED", check.name, check.detail] for check in checks))

@@ -40,7 +40,7 @@ class Actions(Handle):
     ) -> Observation:
         """Runs a line in the conversation's shell.
 
-        `on_output` gets all output as it comes, also past `max_output`: as exact bytes if `raw`, else as text.
+        `on_output` gets all output as it comes, also past `max_output`: as text, or exact bytes if `raw`.
         """
         action = {
             "kind": "run",

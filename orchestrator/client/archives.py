@@ -133,7 +133,7 @@ def _moves(staged: Path, dest: Path) -> Iterator[tuple[Path, Path]]:
         place = dest / source.name
         if os.path.lexists(place) and _is_folder(source) != _is_folder(place):
             raise FileExistsError(
-                f"{place} is a folder on one side only, so nothing was written. Move it, or choose another place."
+                f"{place} is a folder on one side only, so nothing was written. Move it away first."
             )
         if _is_folder(place):
             yield from _moves(source, place)

@@ -36,7 +36,7 @@ class BaseClient(Generic[H]):
         on_notice: Callable[[str], None] | None = None,
         on_progress: Callable[[str], None] | None = None,
     ) -> None:
-        """With no URL here, in ORCHESTRATOR_URL or in config.toml, uses the local server, and starts it if need be.
+        """With no URL here, in ORCHESTRATOR_URL or in config.toml, finds or starts the local server.
 
         `patience` is the seconds of continuous failure after which a call gives up, and `capacity_patience`
         those that it waits for capacity. Notices are logged as warnings unless `on_notice` takes them.
@@ -140,7 +140,7 @@ class AsyncClient(BaseClient[AsyncConversationHandle], Awaiting):
     def conversation(
         self, *, delete: bool = False, **options: Unpack[ConversationOptions]
     ) -> AsyncConversationBlock:
-        """For `async with`: entering creates it, and leaving cancels it. `delete` removes the workspace too."""
+        """For `async with`: entering creates it, leaving cancels it. `delete` removes the workspace too."""
         return AsyncConversationBlock(self._session, self._handle, options, delete)
 
     @property

@@ -1,7 +1,8 @@
 """One definition of a method serves both `Client` and `AsyncClient`.
 
 The blocking client's I/O blocks instead of suspending, so its coroutines end in their first step and
-need no event loop or thread. Inside the SDK, reach the coroutine through the class: `await Files.upload(self)`.
+need no event loop or thread. Inside the SDK, reach the coroutine through the class:
+`await Actions.act(self, action)`.
 """
 
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
