@@ -69,6 +69,10 @@ class Masker:
             literal, encoded = _merged(last.literal, literal), _merged(last.encoded, encoded)
         return Masker((*kept, Index(literal, encoded)))
 
+    def knows(self, name: str, value: str) -> bool:
+        form = value.strip().encode()
+        return any(name in index.literal.get(form, ()) for index in self._indexes)
+
     def mask(self, data: bytes) -> bytes:
         return self.mask_slice(data, 0, len(data))
 
@@ -117,7 +121,7 @@ class _Writer:
     def __init__(self, done: int, blanked: frozenset[str] | None = None) -> None:
         self.done = done
         self._blanked = blanked
-        self._last: str | None = None
+        self.last: str | None = None
 
     def write(self, data: bytes, spans: list[Span], until: int) -> bytes:
         parts = []
@@ -129,9 +133,9 @@ class _Writer:
             parts.append(data[self.done : start])
             if self._blanked is not None:
                 parts.append(b"*" * (end - max(start, self.done)))
-            elif start >= self.done or names[0] != self._last:
+            elif start >= self.done or names[0] != self.last:
                 parts.append(f"[masked:{names[0]}]".encode())
-            self.done, self._last = end, names[0]
+            self.done, self.last = end, names[0]
         parts.append(data[self.done : until])
         self.done = max(self.done, until)
         return b"".join(parts)
@@ -151,8 +155,14 @@ class MaskStream:
         data = self._tail + chunk
         return self._release(data, self.masker.undecided(data, self._held))
 
-    def flush(self) -> bytes:
-        return self._release(self._tail, len(self._tail))
+    def flush(self, last: bytes = b"") -> bytes:
+        data = self._tail + last
+        return self._release(data, len(data))
+
+    @property
+    def found(self) -> bool:
+        """Whether anything has been masked so far."""
+        return self._writer.last is not None
 
     def _release(self, data: bytes, until: int) -> bytes:
         masked = self._writer.write(data, self.masker.spans(data), until)
