@@ -1,0 +1,1 @@
+"""Sandboxes as containers, and workspaces as volumes, on a Docker engine."""

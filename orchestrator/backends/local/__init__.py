@@ -1,0 +1,1 @@
+"""Sandboxes as bubblewrap processes, and workspaces as folders, on this machine."""
