@@ -1,5 +1,6 @@
 """`sandboxctl`. A new command is a function, or a Typer group, and one line in COMMANDS."""
 
+import io
 import signal
 import sys
 from importlib import import_module
@@ -68,6 +69,8 @@ def main() -> None:
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is signal.SIG_DFL:
                 signal.signal(number, _terminate)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build([name] if name in COMMANDS else list(COMMANDS))(prog_name="sandboxctl")
     except (OrchestratorError, OSError) as error:
