@@ -45,6 +45,8 @@ def unquote(text: bytes) -> str:
 class Request:
     def __init__(self) -> None:
         self.method = self.url = b""
+        # The path's second segment: an action's id, or a port.
+        self.name = ""
         self.headers: dict[bytes, bytes] = {}
         self.chunks: list[bytes] = []
         self.complete = False
@@ -162,9 +164,9 @@ class Connection:
         framing = b"Transfer-Encoding: chunked" if length is None else b"Content-Length: %d" % length
         return b"HTTP/1.1 %d \r\nContent-Type: application/%b\r\n%b\r\n\r\n" % (status, kind, framing)
 
-    async def send_chunk(self, *parts: bytes | memoryview) -> None:
-        """An empty chunk ends the body."""
-        await self.send(b"%x\r\n" % sum(map(len, parts)), *parts, b"\r\n")
+    async def send_chunk(self, *parts: bytes | memoryview, last: bool = False) -> None:
+        chunk = (b"%x\r\n" % sum(map(len, parts)), *parts, b"\r\n") if parts else ()
+        await self.send(*chunk, b"0\r\n\r\n" if last else b"")
 
     async def send_file(self, fd: int, size: int) -> None:
         offset = 0

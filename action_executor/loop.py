@@ -10,6 +10,8 @@ import select
 import sys
 from time import monotonic
 
+from action_executor.wire import Refusal
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Coroutine, Generator, Sequence
@@ -107,14 +109,16 @@ def spawn(task: Task) -> None:
     _runnable.append(task)
 
 
-def report(error: BaseException) -> None:
-    """Writes a fault to the sandbox's log, without its message, which could hold a secret."""
+def fault(error: Exception) -> Refusal:
+    """Logs an unforeseen error, without its message, which could hold a secret."""
     trace = error.__traceback__
     places = []
     while trace:
         places.append(f"{trace.tb_frame.f_code.co_filename}:{trace.tb_lineno}")
         trace = trace.tb_next
     print(type(error).__name__, "at", *places, file=sys.stderr)
+    cause = error.strerror if isinstance(error, OSError) else type(error).__name__
+    return Refusal(500, "executor_fault", f"The sandbox's executor could not do that: {cause}.")
 
 
 def run() -> None:
@@ -140,4 +144,4 @@ def _step(task: Task) -> None:
     except StopIteration:
         pass
     except Exception as error:
-        report(error)
+        fault(error)

@@ -1,5 +1,6 @@
 """The bundle's command line. Each subcommand imports only what it needs."""
 
+import gc
 import sys
 
 USAGE = """usage: serve --token-sha256 HEX --listen boot:PATH|fd:N|tcp:PORT|abstract:NAME
@@ -17,6 +18,7 @@ def main() -> None:
             "--token-sha256",
             digest,
         ]:
+            gc.disable()  # Until it has booted: imports make no garbage.
             from action_executor.server import serve
 
             serve(digest, spec)

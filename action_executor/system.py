@@ -13,6 +13,19 @@ _PR_SET_DUMPABLE = 4
 _ffi: Any = _ctypes
 
 
+class Suppress:
+    """As in contextlib, which imports `collections` and `functools`."""
+
+    def __init__(self, *kinds: type[Exception]) -> None:
+        self._kinds = kinds
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        return isinstance(error, self._kinds)
+
+
 def _libc(function: str, *arguments: int) -> int:
     result: int = _ffi.call_function(_ffi.dlsym(_ffi.dlopen(None), function), arguments)
     return result

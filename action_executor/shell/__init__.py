@@ -1,0 +1,1 @@
+"""The long-lived bash that runs commands, and the state that outlives it."""
