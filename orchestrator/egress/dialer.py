@@ -76,6 +76,10 @@ def is_local(address: Address) -> bool:
     return False
 
 
+def _unresolved(to: Destination) -> Refusal:
+    return Refusal(f"{to.host} does not resolve. Check its spelling.", 502)
+
+
 def _why(error: Exception) -> str:
     if isinstance(error, ssl.SSLError):
         return f"TLS failed ({error.reason})"
@@ -142,10 +146,10 @@ class Dialer:
     def check(self, rules: Rules, to: Destination, address: Address | None) -> None:
         if address is None:
             if rules.check_name(to) is Listing.PUBLIC:
-                raise Refusal(f"{to.host} does not resolve. Check its spelling.", 502)
+                raise _unresolved(to)
             return
         inner = embedded(address)
-        local = is_local(address) or is_local(inner)
+        local = any(map(is_local, dict.fromkeys((inner, address))))
         aliases = (str(address), str(inner), *(_THIS_MACHINE if local else ()))
         own = any(self._is_own(alias, to.port) for alias in aliases)
         rules.check_address(to, address, local=local, own=own)
@@ -157,7 +161,7 @@ class Dialer:
         gateway = self._gateway(to, found, scheme)
         if not found:
             if not gateway:
-                raise Refusal(f"{to.host} does not resolve. Check its spelling.", 502)
+                raise _unresolved(to)
             self.check(rules, to, None)
             return Route(to, [], gateway, True)
         passed, refusals = [], []

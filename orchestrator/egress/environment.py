@@ -13,6 +13,8 @@ _TRUST_VARIABLES = (
     "PIP_CERT",
     "GIT_SSL_CAINFO",
     "NODE_EXTRA_CA_CERTS",
+    # A `cafile` in the image's npmrc would replace Node's roots, the extra ones included.
+    "npm_config_cafile",
     "DENO_CERT",
     "CARGO_HTTP_CAINFO",
     "AWS_CA_BUNDLE",

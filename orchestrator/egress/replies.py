@@ -183,7 +183,10 @@ class Reply:
         if self._replay:
             return self._replay.popleft()
         while self._trailers is None:
-            event = await self._origin.next()
+            try:
+                event = await self._origin.next()
+            except (OSError, h11.RemoteProtocolError):
+                raise Refusal("The host broke off its reply.", 502) from None
             if isinstance(event, h11.EndOfMessage):
                 self._trailers = event.headers.raw_items()
             elif isinstance(event, h11.Data) and event.data:
@@ -199,6 +202,9 @@ class Reply:
         head = self._head
         reason = self._echoes.hide(head.reason) if self._echoes else head.reason
         headers = self._hidden(self._headers)
+        if self._client.http.their_state is h11.SEND_BODY:
+            # An early reply: the rest of the request may never be read.
+            headers = [*headers, (b"Connection", b"close")]
         await self._client.send(h11.Response(status_code=head.status_code, reason=reason, headers=headers))
 
     def _hidden(self, headers: Headers) -> Headers:

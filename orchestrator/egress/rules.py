@@ -94,8 +94,8 @@ class Entry(NamedTuple):
 def parse_entry(text: str) -> Entry:
     if text == PUBLIC:
         return Entry(PUBLIC, None, False, False)
-    scheme, _, rest = text.lower().rpartition("://")
-    if scheme not in ("", "http", "https"):
+    scheme, separator, rest = text.lower().rpartition("://")
+    if separator and scheme not in ("http", "https"):
         raise ValueError("not a web scheme")
     rest = rest.removesuffix("/") if scheme else rest
     wildcard = rest.startswith("*.")
@@ -204,7 +204,7 @@ class Scope(Protocol):
         """Asked for every request, so it must be cheap."""
 
     async def record(self, host: str, port: int, allowed: bool, reason: str) -> None:
-        """Told of every decision, repeats included. `host` comes from the sandbox."""
+        """Told of every decision, repeats included, and of allowed hosts that failed."""
 
     async def using(self, binding: Binding) -> None:
         """Awaited before a value leaves. Raises OrchestratorError to refuse."""

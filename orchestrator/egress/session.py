@@ -76,6 +76,8 @@ class Session:
                 self._dialer.check(rules, self._link.route.to, self._link.address)
         except Refusal:
             return False
+        if self._client.http.our_state is h11.DONE:
+            return True
         live = {b.secret for b in rules.bound_to(self._to, tls=self._origin_tls) if b.value is not None}
         return all(binding.secret in live for binding in self._used)
 
@@ -88,7 +90,7 @@ class Session:
                 request = await self._client.next()
             if not isinstance(request, h11.Request):
                 return False
-            if sum(len(name) + len(value) for name, value in request.headers) > MAX_HEAD:
+            if len(request.target) + sum(len(name + value) for name, value in request.headers) > MAX_HEAD:
                 raise h11.RemoteProtocolError("too long", 431)
             if header(request, b"transfer-encoding") and header(request, b"content-length"):
                 raise h11.RemoteProtocolError("ambiguous length")
@@ -105,9 +107,9 @@ class Session:
             refusal = Refusal(str(error))
         except Refusal as error:
             refusal = error
-        if self._to and (refusal.status == 403 or not self._link):
+        if self._to and refusal.status in (403, 502):
             with suppress(OrchestratorError):
-                await self._scope.record(*self._to, False, str(refusal))
+                await self._scope.record(*self._to, refusal.status != 403, str(refusal))
         self._hang_up()
         bodiless = isinstance(request, h11.Request) and request.method == b"HEAD"
         await self._client.refuse(refusal, bodiless=bodiless)

@@ -51,7 +51,7 @@ def literal_forms(value: str) -> set[bytes]:
 def base64_forms(value: str) -> set[bytes]:
     """At each alignment, the characters that the value alone decides."""
     raw = value.encode()
-    forms = set()
+    forms: set[bytes] = set()
     for shift, first in enumerate((0, 2, 3)):
         form = base64.b64encode(bytes(shift) + raw)[first : (shift + len(raw)) * 4 // 3]
         forms.update((form, form.replace(b"+", b"-").replace(b"/", b"_")))
