@@ -4,11 +4,12 @@ import asyncio
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import cast
 
 import h11
 
 from orchestrator.egress.rules import Refusal
-from orchestrator.egress.wire import Wire
+from orchestrator.egress.wire import Wire, splice
 
 MAX_HEAD = 64 << 10
 
@@ -53,6 +54,15 @@ class Peer:
     async def send(self, *events: h11.Event) -> None:
         parts = [part for event in events for part in self.http.send_with_data_passthrough(event) or ()]
         await self.wire.send(b"".join(parts))
+
+    async def splice_body(self, source: "Peer", length: int) -> None:
+        """Sends a body of that length which `source` is about to receive. That one is then of no more use."""
+        begun = source.http.trailing_data[0][:length]
+        await self.wire.send(begun)
+        if await splice(source.wire, self.wire, length - len(begun)):
+            raise ConnectionResetError
+        # h11 only counts what is passed through, so anything of that length will do.
+        self.http.send_with_data_passthrough(h11.Data(cast(bytes, range(length))))
 
     def next_cycle(self) -> bool:
         """Whether the connection can take another request."""

@@ -16,11 +16,13 @@ from websockets.streams import StreamReader
 
 from orchestrator.egress.peer import Headers, Peer, end_to_end, header, tokens, without
 from orchestrator.egress.rules import Binding, Refusal, Rules
-from orchestrator.egress.wire import CHUNK, Wire
+from orchestrator.egress.wire import CHUNK, Wire, can_splice
 from orchestrator.secrets.masking import MaskStream
 
 # So much of a compressed reply is checked before its head is sent.
 _LOOK_AHEAD = 1 << 20
+# Lengths for which a splice saves more than the next request loses by connecting again.
+_SPLICED = range(8 << 20, 1 << 62)
 _MAX_FRAME = 16 << 20
 _INFLATABLE = {b"gzip", b"x-gzip", b"deflate"}
 _COMPRESSED = _INFLATABLE | {b"br", b"zstd", b"compress", b"x-compress", b"dcb", b"dcz"}
@@ -90,7 +92,10 @@ class Reply:
     def __init__(self, origin: Peer, client: Peer, head: h11.Response, echoes: Echoes | None) -> None:
         self._origin, self._client, self._head, self._echoes = origin, client, head, echoes
         self._headers = end_to_end(head)
+        # 0 if it is not known.
+        self._length = int(header(head, b"content-length") or 0)
         if header(head, b"transfer-encoding"):
+            self._length = 0
             self._headers = without(self._headers, b"transfer-encoding", b"content-length")
         # Read once already, and to be read again before the rest.
         self._replay: deque[bytes] = deque()
@@ -98,15 +103,21 @@ class Reply:
 
     async def deliver(self, request: h11.Request) -> None:
         if not self._echoes:
-            await self._send_head()
-            while data := await self._read():
-                await self._send(data)
+            await self._send_unread(request)
         elif not self._is_compressed(request):
             await self._send_masked(self._echoes.stream())
         elif self._may_inflate(request) or not await self._send_if_clean(self._echoes.stream()):
             await self._send_inflated(self._echoes.stream())
         chunked = self._client.http.their_http_version == b"1.1"
         await self._client.send(h11.EndOfMessage(headers=self._hidden(self._trailers or []) * chunked))
+
+    async def _send_unread(self, request: h11.Request) -> None:
+        await self._send_head()
+        sized = request.method != b"HEAD" and self._head.status_code in (200, 206)
+        if sized and self._length in _SPLICED and can_splice(self._origin.wire, self._client.wire):
+            return await self._client.splice_body(self._origin, self._length)
+        while data := await self._read():
+            await self._send(data)
 
     def _is_compressed(self, request: h11.Request) -> bool:
         head = self._head
@@ -124,8 +135,7 @@ class Reply:
         """Whether it is long or live, and the client would inflate it anyway."""
         if header(self._head, b"content-type").startswith(b"text/event-stream"):
             return True
-        length = header(self._head, b"content-length")
-        long = not length or int(length) > _LOOK_AHEAD
+        long = not 0 < self._length <= _LOOK_AHEAD
         return long and accepts_gzip(request) and self._head.status_code != 206
 
     async def _send_masked(self, stream: MaskStream) -> None:

@@ -143,24 +143,27 @@ class TlsWire(Wire):
 
 async def pump(source: Wire, sink: Wire) -> None:
     """Copies one direction until it ends or fails. The other may still have something to deliver."""
-    raw = type(source) is type(sink) is Wire
     with suppress(OSError):
         while data := await source.receive():
             await sink.send(data)
             # Only bulk traffic is worth a pipe's two descriptors.
-            if raw and len(data) >= 32 << 10:
-                await _splice(source, sink)
+            if len(data) >= 32 << 10 and can_splice(source, sink):
+                await splice(source, sink)
     await sink.finish()
 
 
-async def _splice(source: Wire, sink: Wire) -> None:
-    """Copies the rest inside the kernel, where it can."""
+def can_splice(source: Wire, sink: Wire) -> bool:
+    return sys.platform == "linux" and type(source) is type(sink) is Wire and not source.unread
+
+
+async def splice(source: Wire, sink: Wire, left: int = sys.maxsize) -> int:
+    """Copies up to `left` bytes inside the kernel. Returns how many were missing at the stream's end."""
     if sys.platform == "linux":
         outlet, inlet = os.pipe()
         waiting = 0
 
         def fill() -> int:
-            return os.splice(source.sock.fileno(), inlet, _PIPE_BYTES, flags=os.SPLICE_F_NONBLOCK)
+            return os.splice(source.sock.fileno(), inlet, min(left, _PIPE_BYTES), flags=os.SPLICE_F_NONBLOCK)
 
         def drain() -> int:
             return os.splice(outlet, sink.sock.fileno(), waiting, flags=os.SPLICE_F_NONBLOCK)
@@ -169,7 +172,8 @@ async def _splice(source: Wire, sink: Wire) -> None:
             # Refused once the user's pipes hold too much; the default size works too.
             with suppress(PermissionError):
                 fcntl.fcntl(inlet, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-            while waiting := await source.when_ready(fill):
+            while left and (waiting := await source.when_ready(fill)):
+                left -= waiting
                 while waiting:
                     moved = await sink.when_ready(drain, writing=True)
                     waiting -= moved
@@ -177,6 +181,7 @@ async def _splice(source: Wire, sink: Wire) -> None:
         finally:
             os.close(outlet)
             os.close(inlet)
+    return left
 
 
 async def together(main: Coroutine[Any, Any, None], side: Coroutine[Any, Any, None], *, wait: bool) -> None:

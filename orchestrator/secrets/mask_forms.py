@@ -135,11 +135,12 @@ class Index:
         first = max(first, len(data) - self.longest)
         starts = {start for start, _, _ in self._candidates(data, first) if start >= first}
         starts.update(range(max(first, len(data) - _HEAD - 2), len(data)))
+        wrapped = _WRAP.search(data, min(starts, default=len(data)))
         for start in sorted(starts):
             text = data[start:]
             if _continues(self._ordered_literal, text):
                 return start
-            if b"\n" in text or text.endswith(b"\r"):
+            if wrapped:
                 text = _unwrap(data, start, len(text))[0]
             if text and data[start] == text[0] and _continues(self._ordered_encoded, text):
                 return start

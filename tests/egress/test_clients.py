@@ -37,6 +37,19 @@ async def test_git_works_through_a_tunnel_that_is_not_opened(sandbox, origin):
     assert (await sandbox.shell(f"export GIT_SSL_CAINFO={origin.ca_file}; {script}")).endswith("worked\n")
 
 
+async def test_a_tls_client_that_half_closes_still_gets_its_reply(sandbox, origin):
+    sandbox.bind(HOST)
+    code = f"""
+import http.client, socket
+c = http.client.HTTPSConnection("127.0.0.1", {sandbox.port})
+c.set_tunnel("{HOST}", {origin.port})
+c.request("GET", "/bytes/5000000")
+socket.socket.shutdown(c.sock, socket.SHUT_WR)
+print(len(c.getresponse().read()))
+"""
+    assert await sandbox.shell(f"{sys.executable} -c '{code}'") == "5000000\n"
+
+
 @pytest.mark.parametrize("how", ["tunnel", "opened", "plain"])
 @pytest.mark.parametrize("chunked", [False, True])
 async def test_curl_uploads_after_100_continue(sandbox, origin, plain, how, chunked):

@@ -155,6 +155,22 @@ async def test_a_reply_that_is_cut_short_does_not_look_whole(sandbox, plain):
         await sandbox.get(plain.url(HOST))
 
 
+async def test_a_long_plain_reply_ends_at_its_length_and_no_sooner(sandbox, plain):
+    def cut(handler):
+        handler.close_connection = True
+        handler.reply([BLOCK], {"Content-Length": 9 << 20})
+
+    plain.routes["/cut"] = cut
+    plain.routes["/more"] = lambda handler: handler.reply([BLOCK * 9 + b"more"], {"Content-Length": 9 << 20})
+    sandbox.allow(HOST)
+    async with sandbox.client() as client:
+        assert (await client.get(plain.url(HOST) + "/more")).content == BLOCK * 9
+        assert (await client.head(plain.url(HOST) + "/more")).content == b""
+        with pytest.raises(httpx.RemoteProtocolError):
+            await client.get(plain.url(HOST) + "/cut")
+    assert len(sandbox.serving) == 1
+
+
 async def test_a_refusal_arrives_despite_a_large_body(sandbox, plain):
     async with sandbox.client() as client:
         assert (await client.post(plain.url(HOST), content=BLOCK * 8)).status_code == 403
