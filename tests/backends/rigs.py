@@ -10,6 +10,7 @@ import secrets
 import shutil
 import signal
 import subprocess
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 from action_executor import protocol
@@ -26,6 +27,21 @@ def docker(*arguments, **options):
     done = subprocess.run(["docker", *arguments], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+@contextmanager
+def built(base, script, *instructions):
+    """An image made in one step, which is much quicker than a build."""
+    tag = f"sandbox-test-{secrets.token_hex(6)}"
+    try:
+        docker("run", "--name", tag, "--network", "none", "--entrypoint", "sh", base, "-ec", script)
+        docker("commit", *(f"--change={instruction}" for instruction in instructions), tag, tag)
+    finally:
+        docker("rm", "-fv", tag)
+    try:
+        yield tag
+    finally:
+        docker("rmi", tag)
 
 
 def _run(stream, workdir, command):

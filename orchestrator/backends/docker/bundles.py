@@ -161,7 +161,7 @@ def _build_context(architecture: str) -> tuple[str, bytes]:
     package, executor = Path(orchestrator.__file__).parent, Path(action_executor.__file__).parent
     # In a wheel images/ is inside the package, and in a checkout beside it.
     recipes = package / "images" if (package / "images").is_dir() else package.parent / "images"
-    files = {"Dockerfile": recipes / "executor.Dockerfile"}
+    files = {"Dockerfile": recipes / "executor.Dockerfile", "images/pip-install": recipes / "pip-install"}
     files["orchestrator/backends/bundle.py"] = package / "backends/bundle.py"
     for path in sorted(executor.rglob("*")):
         if path.is_file() and "__pycache__" not in path.parts:

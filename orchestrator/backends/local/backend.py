@@ -34,7 +34,7 @@ class LocalBackend:
     has_host_image = True
 
     def __init__(self, bubblewrap: Bubblewrap, settings: Settings, installation: str) -> None:
-        self._bubblewrap, self._cgroups = bubblewrap, cgroups.Cgroups.find()
+        self._bubblewrap, self._cgroups = bubblewrap, cgroups.Cgroups.find(installation)
         self._timeout = settings.engine_timeout
         root = settings.state_dir / "local" / installation
         self._bundles, self._sandboxes, self._workspaces = (
@@ -288,9 +288,7 @@ class LocalBackend:
                     raise EngineUnavailable(f"The workspace {name} is in use by the sandbox {path.name}.")
             self._workspace(workspace_id).remove()
             # Those of a sandbox whose folder was removed by hand.
-            cgroups.remove(
-                [str(p) for top in self._cgroups.parents.values() for p in top.glob(f"sbx-{workspace_id}-*")]
-            )
+            cgroups.remove(self._cgroups.of_workspace(workspace_id))
 
         await self._run(self._trees, remove, workspace_id)
 

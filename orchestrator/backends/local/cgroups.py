@@ -1,6 +1,7 @@
 """Limits by control group, where we may make one. Both versions are handled."""
 
 import errno
+import glob
 import os
 import re
 from contextlib import suppress
@@ -19,9 +20,12 @@ class Cgroups:
     parents: dict[str, Path]
     """Controller -> where its groups are made. One that we cannot use is absent."""
     unified: bool
+    installation: str
 
     @classmethod
-    def find(cls, root: Path = _ROOT, membership: Path = Path("/proc/self/cgroup")) -> "Cgroups":
+    def find(
+        cls, installation: str, root: Path = _ROOT, membership: Path = Path("/proc/self/cgroup")
+    ) -> "Cgroups":
         own = {
             controller: path.lstrip("/")
             for _, names, path in (line.split(":", 2) for line in membership.read_text().splitlines())
@@ -40,10 +44,13 @@ class Cgroups:
             for name, parent in parents.items()
             if os.access(parent, os.W_OK) and os.access(parent / "cgroup.procs", os.W_OK)
         }
-        return cls(usable, unified)
+        return cls(usable, unified, installation)
 
     def folders(self, name: str) -> list[str]:
-        return sorted({str(parent / name) for parent in self.parents.values()})
+        return sorted({str(parent / f"{self.installation}-{name}") for parent in self.parents.values()})
+
+    def of_workspace(self, workspace_id: str) -> list[str]:
+        return [found for pattern in self.folders(f"*{workspace_id}*") for found in glob.glob(pattern)]
 
     def confine(self, name: str, pid: int, limits: Limits) -> None:
         quota = round(limits.cpus * _PERIOD)
@@ -56,7 +63,7 @@ class Cgroups:
             "cpu": {"cpu.max": f"{quota} {_PERIOD}"} if self.unified else {"cpu.cfs_quota_us": quota},
         }
         for controller, parent in self.parents.items():
-            (folder := parent / name).mkdir(exist_ok=True)
+            (folder := parent / f"{self.installation}-{name}").mkdir(exist_ok=True)
             for index, (file, value) in enumerate(settings[controller].items()):
                 if index == 0 or (folder / file).exists():
                     _write(folder / file, value)

@@ -1,0 +1,20 @@
+# The service and sandboxctl. BASE needs Python 3.11 or later with venv, and bash.
+ARG BASE=python:3.13-slim-bookworm
+
+FROM $BASE AS build
+RUN python3 -m venv /opt/venv
+ENV PATH=/opt/venv/bin:$PATH
+WORKDIR /src
+COPY . .
+RUN sh images/pip-install '.[kubernetes,postgres]'
+
+FROM $BASE
+COPY --from=build /opt/venv /opt/venv
+ENV PATH=/opt/venv/bin:$PATH \
+    HOME=/tmp \
+    ORCHESTRATOR_STATE_DIR=/var/lib/sandbox-orchestrator
+RUN install -d -m 700 -o 65532 -g 65532 "$ORCHESTRATOR_STATE_DIR"
+USER 65532:65532
+EXPOSE 8750
+ENTRYPOINT ["sandboxctl"]
+CMD ["serve", "--host", "0.0.0.0"]
