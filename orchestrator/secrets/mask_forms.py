@@ -32,7 +32,8 @@ _HTML_SAFE_JSON = {ord(char): f"\\u{ord(char):04x}" for char in "<>&"}
 def literal_forms(value: str) -> set[bytes]:
     """The value with either line ending, each of its lines, and its URL and JSON encodings."""
     if _NEVER_ESCAPED.fullmatch(value):
-        return {value.encode()}
+        # Such a value can be part of a host name, which clients and the proxy's log write in lower case.
+        return {value.encode(), value.lower().encode()}
     unix = value.replace("\r\n", "\n")
     forms = {value, unix, unix.replace("\n", "\r\n")}
     lines = (line.strip() for line in unix.split("\n"))

@@ -79,6 +79,10 @@ def test_url_and_json_encodings_are_masked(form):
     assert masker_of(A=VALUE).mask_text(f"é\udc80={form};") == "é\udc80=[masked:A];"
 
 
+def test_a_value_in_a_host_name_is_masked_in_lower_case():
+    assert masker_of(A="Tok_AbCdEf").mask_text("tok_abcdef.example.com") == "[masked:A].example.com"
+
+
 def test_a_value_saved_with_a_newline_is_masked_without_it():
     assert masker_of(A="the-value\n").mask(b"the-value, the-value\n") == b"[masked:A], [masked:A]\n"
 
