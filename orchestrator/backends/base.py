@@ -88,6 +88,9 @@ class Backend(Protocol):
     """If not, `stop` is never called: a pause removes the sandbox, and idle pause is off."""
     has_host_image: bool
 
+    async def identity(self) -> str:
+        """Tells this engine from any other, and outlasts its restarts. Cheap once it has answered."""
+
     async def find_image(self, image: str) -> str | None:
         """The image's digest, or None if it has to be pulled."""
 

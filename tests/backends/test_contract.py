@@ -321,5 +321,11 @@ async def test_a_sandbox_outlives_the_process_that_made_it(rig, death):
     assert await Box(rig, spec, await rig.backend.observe(spec.name)).out("echo $kept") == "yes"
 
 
+async def test_the_engine_has_the_same_identity_after_a_restart_of_ours(rig):
+    again = await type(rig)(rig.settings.state_dir, rig.installation).open()
+    assert await again.backend.identity() == await rig.backend.identity() != ""
+    await again.backend.close()
+
+
 async def test_diagnose_names_the_engine(rig):
     assert {check.name: check.ok for check in await rig.backend.diagnose()}["engine"]

@@ -81,6 +81,9 @@ class DockerBackend:
         self.has_host_image = site.same_machine
         return site
 
+    async def identity(self) -> str:
+        return str((await self._site()).info["ID"])
+
     async def find_image(self, image: str) -> str | None:
         await self._site()
         if image == HOST_IMAGE:

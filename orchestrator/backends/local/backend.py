@@ -1,6 +1,7 @@
 """The local backend."""
 
 import asyncio
+import hashlib
 import os
 import socket
 import threading
@@ -8,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import zip_longest
+from pathlib import Path
 from typing import Self, TypeVar
 from weakref import WeakValueDictionary
 
@@ -21,6 +23,7 @@ from orchestrator.errors import EngineUnavailable, IdentityMismatch, ImageUnavai
 from orchestrator.models.conversations import Check
 
 T = TypeVar("T")
+_MACHINE_ID = Path("/etc/machine-id")
 _WITHOUT_CGROUP = {
     "memory": ("memory_limit", "no cgroup is writable, so it binds each process, not their sum"),
     "pids": ("process_limit", "no cgroup is writable, so it is an rlimit, exact only from Linux 5.14"),
@@ -50,6 +53,8 @@ class LocalBackend:
         self._locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._building = threading.Lock()
         self._watchers: list[Callable[[Observed], None]] = []
+        machine = _MACHINE_ID.read_bytes() if _MACHINE_ID.exists() else b""
+        self._identity = hashlib.sha256(machine + installation.encode()).hexdigest()[:16]
         self._tidy()
 
     @classmethod
@@ -87,6 +92,9 @@ class LocalBackend:
 
     def _workspace(self, workspace_id: str) -> WorkspaceFolder:
         return WorkspaceFolder(self._workspaces / workspace_id)
+
+    async def identity(self) -> str:
+        return self._identity
 
     async def find_image(self, image: str) -> str | None:
         return HOST_IMAGE if image == HOST_IMAGE else None
