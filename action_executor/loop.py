@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _poller = select.poll()
 _runnable: list[Task] = []
+_deferred: list[Task] = []
 _watchers: dict[int, dict[Wait, int]] = {}
 _timed: dict[Wait, float] = {}
 
@@ -109,6 +110,11 @@ def spawn(task: Task) -> None:
     _runnable.append(task)
 
 
+def defer(task: Task) -> None:
+    """Spawns it behind all that can run now, such as the sending of a reply."""
+    _deferred.append(task)
+
+
 def fault(error: Exception) -> Refusal:
     """Logs an unforeseen error, without its message, which could hold a secret."""
     trace = error.__traceback__
@@ -125,8 +131,8 @@ def run() -> None:
     """Runs the spawned tasks, for ever."""
     always = select.POLLHUP | select.POLLERR | select.POLLNVAL
     while True:
-        while _runnable:
-            _step(_runnable.pop(0))
+        while queue := _runnable or _deferred:
+            _step(queue.pop(0))
         timeout = min(max(min(_timed.values()) - monotonic(), 0), 86400) * 1000 if _timed else None
         for fd, happened in _poller.poll(timeout):
             for wait, events in list(_watchers.get(fd, {}).items()):

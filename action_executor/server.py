@@ -139,13 +139,15 @@ class Server:
 def serve(token_sha256: str, spec: str) -> None:
     environment = system.original_environment()
     system.hide()
+    system.return_freed_memory()
     system.keep_descriptors_from_children()
     # The kernel drops a signal sent to PID 1 from inside only if it has no handler.
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     os.chdir("/")
+    listener = sockets.listen(spec)
     processes.start_reaping()
     sandbox = Sandbox(environment)
-    loop.spawn(Server(token_sha256, sandbox).accept(sockets.listen(spec)))
+    loop.spawn(Server(token_sha256, sandbox).accept(listener))
     gc.freeze()
     gc.enable()
     loop.run()

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _PR_SET_DUMPABLE = 4
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _ffi: Any = _ctypes
 
 
@@ -35,6 +36,13 @@ def hide() -> None:
     """Denies this process's memory, environment and descriptors to others of the same user."""
     if _libc("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0):
         raise OSError("prctl(PR_SET_DUMPABLE) was refused")
+
+
+def return_freed_memory() -> None:
+    """Left alone, glibc raises these thresholds after one large buffer, and then keeps what is freed."""
+    with Suppress(OSError):  # Other C libraries have no mallopt.
+        _libc("mallopt", _M_MMAP_THRESHOLD, 512 << 10)
+        _libc("mallopt", _M_TRIM_THRESHOLD, 512 << 10)
 
 
 def read_file(path: str) -> bytes:

@@ -13,12 +13,13 @@ INHERITED = 240
 OWN_DESCRIPTORS = {0, 1, 2, 244, 245, 246}
 MARK = b"sb:"
 
-_SIGNALS = " ".join(str(number) for number in range(1, 65) if number not in (9, 19, 32, 33))
+_SIGNALS = b" ".join(b"%d" % number for number in range(1, 65) if number not in (9, 19, 32, 33))
 
 # One line, so that errors count lines from the command's first. Notes on the less evident parts:
 # - `until`: under `set -n` every command succeeds without running, which ends it.
 # - `builtin eval ... &&`: unlike a plain eval, this leaves `set -e` in force inside the command, while the
 #   command's last status trips neither that nor an ERR trap.
+# - Reading from the memfd moves its offset, which shows that the command has begun and wakes nobody.
 # - `for`: a stray `break` or `continue` ends only the command.
 # - In POSIX mode no function can shadow `unset`.
 # - On `exit`, bash may undo the outer redirections before it runs the EXIT trap: hence 241.
@@ -42,6 +43,7 @@ __sb_guard;
 {{
   exec 240<&- 241<&- 242<&- 243<&-;
   until
+    [[ $__sb_go != run ]] || builtin break;
     __sb_go=;
     until builtin read -r -n 1 -u 244 __sb_wake && __sb_go=woken || (( $? <= 128 )); do ((1)); done;
     [[ $__sb_go ]] && builtin . /proc/self/fd/246;
@@ -49,9 +51,12 @@ __sb_guard;
   do
     [[ $__sb_go == run ]] || {{ __sb_say done; builtin continue; }};
     __sb_status=;
-    exec <"$__sb_in" >|"$__sb_out" 2>|"$__sb_err" && __sb_say started || builtin exit;
-    builtin export -n __sb_command __sb_go __sb_wake __sb_status __sb_in __sb_out __sb_err __sb_watch;
-    for __sb_go in run; do builtin eval -- "$__sb_command" && {{ ((1)); }} >&- 2>&-; done;
+    exec <"$__sb_in" >|"$__sb_out" 2>|"$__sb_err" && builtin read -r -n 1 -u 246 __sb_wake
+      || builtin exit;
+    for __sb_go in run; do
+      builtin export -n __sb_command __sb_go __sb_wake __sb_status __sb_in __sb_out __sb_err __sb_watch;
+      builtin eval -- "$__sb_command" && {{ ((1)); }} >&- 2>&-;
+    done;
     {{
       __sb_status=$? __sb_command=;
       [[ $__sb_watch != *builtin* ]] || {{
@@ -62,14 +67,13 @@ __sb_guard;
       builtin set +euxvET +o pipefail;
       builtin unset -f exec;
       [[ $__sb_watch != *trap* ]] || builtin eval "\\__sb_trapped $(builtin trap -p EXIT)";
-    }} >/dev/null 2>&1 || builtin exit;
+    }} >&- 2>&- || builtin exit;
     __sb_guard;
     [[ -z $__sb_command ]] || {{ (builtin exit "$__sb_status"); builtin eval -- "$__sb_command"; }};
     exec </dev/null >/dev/null 2>&1;
     __sb_go=;
     builtin printf -v __sb_go ended && [[ $__sb_go ]] && __sb_say ended "$__sb_status"
       || exit "$__sb_status";
-    builtin trap - {_SIGNALS};
   done;
 }} 240<&243 241<&243 242<&243
 """.split()
@@ -81,7 +85,8 @@ REFUSED = b" || { \\__sb_say refused; __sb_go=done; \\builtin return; }\n"
 
 def quote(text: str | bytes) -> bytes:
     data = text if isinstance(text, bytes) else text.encode(errors="surrogateescape")
-    return b"'" + data.replace(b"'", b"'\\''") + b"'"
+    # As one piece: bash takes quadratic time over a word made of many.
+    return b"$'" + data.replace(b"\\", b"\\\\").replace(b"'", b"\\'") + b"'"
 
 
 def export(variables: dict[str, str]) -> bytes:
@@ -103,11 +108,12 @@ def save(everything: bool) -> bytes:
     return b"\n\\__sb_save %b >&245" % (b"all" if everything else b"variables")
 
 
-def close(descriptors: set[int]) -> bytes:
-    return b"".join(b"\\exec %d>&-\n" % fd for fd in descriptors)
+def reset(descriptors: set[int]) -> bytes:
+    """Ends what lasts for one action, and is too slow to end after each: descriptors and signal traps."""
+    return b"".join(b"\\exec %d>&-\n" % fd for fd in descriptors) + b"\\builtin trap - %b\n" % _SIGNALS
 
 
 def run(command: bytes, stdin: str, stdout: str, stderr: str, watch: str = "") -> bytes:
     """`watch` names what needs extra care afterwards: `trap` and `builtin`."""
-    values = tuple(map(quote, (command, stdin, stdout, stderr, watch)))
+    values = (quote(command), *map(quote, (stdin, stdout, stderr, watch)))
     return b"__sb_command=%b __sb_in=%b __sb_out=%b __sb_err=%b __sb_watch=%b __sb_go=run\n" % values

@@ -70,8 +70,13 @@ class Shell:
         self.said = {}
         os.pwrite(self._script, script, 0)
         os.ftruncate(self._script, len(script))
+        os.lseek(self._script, 0, os.SEEK_SET)
         with Suppress(BrokenPipeError):
             os.write(self._wake, b"\n")
+
+    def has_begun(self) -> bool:
+        """Whether it has opened the streams of the command that was sent last, and gone on to run it."""
+        return os.lseek(self._script, 0, os.SEEK_CUR) > 0
 
     def listen(self) -> None:
         """Adds to `said` what has been reported meanwhile."""

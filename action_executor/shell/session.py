@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from time import monotonic
 
 from action_executor import loop, processes
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 # After this long with no action, all of the state is saved.
 _SETTLE = 0.1
+_GLANCE = 0.001
 
 
 class _Unusable(Exception):
@@ -81,14 +83,14 @@ class Session:
             raise Refusal(500, "shell_failed", "No shell would start: the sandbox may be out of memory.")
         finally:
             self._running = False
-            loop.spawn(self._tidy(turn))
+            loop.defer(self._tidy(turn))
 
     async def _attempt(self, turn: _Turn, attempt: int) -> int:
         job = turn.job
-        if attempt >= 2:  # Even a new shell failed, so the state is at fault, or else the image's bash.
+        if attempt == 2:  # Even a new shell failed, so the state is at fault, or else the image's bash.
             self._state = self._startup.plain_state()
             job.emit("stderr", b"sandbox: the shell's state could not be restored, and was reset.\n")
-        if attempt >= 3:
+        if attempt == 3:
             self._bash = startup.BUNDLED_BASH
         shell = await self._live_shell()
         await self._export(shell, job, insist=attempt == 0)
@@ -112,35 +114,42 @@ class Session:
             turn.at_risk = self._state.at_risk(turn.command, turn.words)
             return await self._attend(shell, job, streams, brood)
         finally:
-            streams.close()
-            if b"started" in shell.said and self._state.absorb(shell.said) and turn.loan:
+            loop.defer(streams.close())
+            if self._state.absorb(shell.said) and turn.loan:
                 turn.loan.repay(self._state)
 
     async def _attend(self, shell: Shell, job: Job, streams: Streams, brood: Brood) -> int:
-        said = shell.said
+        said, begun = shell.said, False
+        # A quick command is over by then, and has woken the executor only once.
+        await shell.hear(b"ended", _GLANCE)
         while b"ended" not in said and b"done" not in said and not shell.exited.is_set:
             if job.must_stop():
                 await shell.stop(brood)
                 streams.finish()
                 raise Stopped
-            flags, read, write = [job.interrupted, shell.exited], list(shell.news), []
-            if started := b"started" in said:
+            if begun := begun or shell.has_begun():
                 streams.unlink()
-                write = streams.inputs
-                if lagging := job.lagging():
-                    flags.append(lagging)
-                else:
-                    read += streams.outputs
-            await Wait(*flags, read=read, write=write, deadline=job.deadline)
-            shell.listen()
-            if started and b"ended" not in said:
                 streams.feed()
                 if not job.lagging():
                     streams.collect()
-        shell.listen()
+                lagging = job.lagging()
+                flags, read = ([lagging], shell.news) if lagging else ([], [*shell.news, *streams.outputs])
+                await Wait(
+                    job.interrupted,
+                    shell.exited,
+                    *flags,
+                    read=read,
+                    write=streams.inputs,
+                    deadline=job.deadline,
+                )
+            else:
+                await shell.hear(b"ended", _GLANCE)
+            shell.listen()
+        if shell.exited.is_set:
+            shell.listen()
         if b"refused" in said:
             raise Refusal(400, "bad_environment", "`env` names a read-only variable, or `cwd` has just gone.")
-        if b"started" not in said:
+        if not shell.has_begun():
             raise _Unusable
         streams.finish()
         return int(said[b"ended"]) if b"ended" in said else shell.child.exit_code
@@ -182,6 +191,8 @@ class Session:
             if make_room and isinstance(error, BlockingIOError):
                 await processes.kill_largest_brood()
                 return await self._live_shell(make_room=False)
+            if isinstance(error, BlockingIOError) or error.errno == errno.ENOMEM:
+                raise Refusal(503, "shell_failed", f"No shell would start: {error.strerror}.") from None
             raise _Unusable from None
         self._shell = shell
         # The state from the image's ENV alone has no folder yet.
@@ -209,7 +220,7 @@ class Session:
             shell = self._shell
             if shell is await self._live_shell(make_room=False) and shell and script:
                 await self._call(shell, script)
-        except _Unusable:
+        except (_Unusable, Refusal):
             self._drop_shell()
 
     async def _tidy(self, turn: _Turn) -> None:
@@ -217,7 +228,7 @@ class Session:
         try:
             script = turn.loan.script() if turn.loan else b""
             if self._shell and turn.at_risk == EVERYTHING:
-                script += driver.close(self._shell.descriptors() - driver.OWN_DESCRIPTORS)
+                script += driver.reset(self._shell.descriptors() - driver.OWN_DESCRIPTORS)
             if turn.at_risk != NOTHING:
                 script += driver.save(everything=turn.at_risk == EVERYTHING)
             await self._maintain(script)

@@ -125,7 +125,7 @@ class Startup:
         shell.discard()
         self.shell = None
         if state.absorb(shell.said):
-            state.set_variables({name: b"" for name in (*_INTERACTIVE, b"OLDPWD", b"SHELLOPTS")})
+            state.set_variables(dict.fromkeys((*_INTERACTIVE, b"OLDPWD", b"SHELLOPTS"), b""))
             aliases = state.parts[b"aliases"].splitlines(keepends=True)
             state.parts[b"aliases"] = b"".join(a for a in aliases if not a.startswith(_ASKING_ALIASES))
             del state.parts[b"cwd"]

@@ -35,7 +35,7 @@ class Streams:
             for name in ("stdout", "stderr"):
                 self.outputs[self._make(os.O_RDONLY)] = name
         except OSError:
-            self.close()
+            loop.defer(self.close())
             raise
         self.paths += self._names
 
@@ -84,7 +84,7 @@ class Streams:
                     if len(data) < _PIPE_BYTES:
                         break
 
-    def close(self) -> None:
+    async def close(self) -> None:
         self.unlink()
         while self.inputs:
             os.close(self.inputs.pop())
