@@ -147,7 +147,9 @@ class DockerBackend:
                 self._images.forget(spec.image_digest or spec.image)
                 if spec.image != HOST_IMAGE:  # Ours is loaded again by the next attempt.
                     raise ImageUnavailable(f"The engine no longer has {spec.image}: {error.reason}") from None
-            elif isinstance(error, Refused) and (error.status < 500 or "runtime" in error.reason.lower()):
+            elif isinstance(error, Refused) and (
+                error.status in (400, 403, 404, 409) or "runtime" in error.reason.lower()
+            ):
                 raise SandboxFailed(
                     f"The Docker engine does not accept this sandbox: {error.reason}"
                 ) from None
