@@ -128,6 +128,19 @@ async def test_a_volume_that_the_engine_makes_up_is_caught_and_removed(rig, monk
     assert rig.leftovers(box.spec) == [f"{box.spec.workspace_name}-home"]
 
 
+async def test_checks_that_share_a_listing_still_see_a_workspace_go(rig):
+    box = await rig.boot()
+    await rig.backend.remove_sandbox(box.sandbox)
+
+    async def crowd():
+        checks = (rig.backend.check(box.spec, None) for _ in range(20))
+        return {type(outcome) for outcome in await asyncio.gather(*checks, return_exceptions=True)}
+
+    assert await crowd() == {type(None)}
+    rig.remove_workspace_by_hand(box.spec)
+    assert await crowd() == {IdentityMismatch}
+
+
 async def test_a_create_that_waited_too_long_is_never_sent_and_delays_no_removal(rig, monkeypatch):
     box, spec = await rig.boot(), await rig.spec()
     monkeypatch.setattr(rig.backend, "_creates", asyncio.Semaphore(0))

@@ -33,6 +33,7 @@ from orchestrator.models.conversations import Check
 
 _CONCURRENT_CREATES = 16
 _GREETING_SECONDS = 10
+_REMEMBERED = 512
 # Other runtimes, such as gVisor and Kata, pass no Unix socket of the host's into a container.
 _PLAIN_RUNTIMES = ("runc", "crun", "io.containerd.runc.v2", "nvidia")
 
@@ -58,6 +59,8 @@ class DockerBackend:
         self._images: Once[Json] = Once()
         self._layouts: Once[layout.Layout] = Once()
         self._creates = asyncio.Semaphore(_CONCURRENT_CREATES)
+        # A container's image, labels and mounts never change, so `check` can use what `observe` fetched.
+        self._just_seen: dict[str, Json] = {}
 
     @classmethod
     async def open(cls, settings: Settings, installation: str) -> Self:
@@ -256,8 +259,8 @@ class DockerBackend:
             else None
         )
 
-    async def _checked(self, spec: SandboxSpec, sandbox: Observed) -> Json:
-        if not (inspected := await self._inspect(sandbox.id)):
+    async def _checked(self, spec: SandboxSpec, sandbox: Observed, known: Json | None = None) -> Json:
+        if not (inspected := known or await self._inspect(sandbox.id)):
             await self._workspaces.check(spec, None)
             raise EngineUnavailable(f"The sandbox {sandbox.name} has just been removed.")
         if difference := manifest.mismatch(spec, inspected):
@@ -267,12 +270,19 @@ class DockerBackend:
 
     async def check(self, spec: SandboxSpec, sandbox: Observed | None) -> None:
         await self._site()
-        await (self._checked(spec, sandbox) if sandbox else self._workspaces.check(spec, None))
+        if sandbox:
+            await self._checked(spec, sandbox, self._just_seen.pop(sandbox.id, None))
+        else:
+            await self._workspaces.check(spec, None)
 
     async def observe(self, name: str) -> Observed | None:
         site = await self._site()
-        inspected = await self._inspect(name)
-        return manifest.from_inspection(inspected, site.process(inspected)) if inspected else None
+        if not (inspected := await self._inspect(name)):
+            return None
+        self._just_seen[inspected["Id"]] = inspected
+        if len(self._just_seen) > _REMEMBERED:
+            del self._just_seen[next(iter(self._just_seen))]
+        return manifest.from_inspection(inspected, site.process(inspected))
 
     async def inventory(self) -> Inventory:
         await self._site()

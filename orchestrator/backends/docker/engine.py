@@ -116,10 +116,15 @@ class Engine:
                 if patient:
                     await transport.aclose()
 
-    async def call(self, method: str, path: str, **request: Any) -> Any:
+    @asynccontextmanager
+    async def in_time(self) -> AsyncIterator[None]:
         with self._failures():
-            async with asyncio.timeout(self.timeout), self.stream(method, path, **request) as response:
-                body = await response.aread()
+            async with asyncio.timeout(self.timeout):
+                yield
+
+    async def call(self, method: str, path: str, **request: Any) -> Any:
+        async with self.in_time(), self.stream(method, path, **request) as response:
+            body = await response.aread()
         return json.loads(body) if body else None
 
     async def find(self, path: str, **params: Any) -> Json | None:

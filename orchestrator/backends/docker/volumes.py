@@ -10,6 +10,8 @@ from orchestrator.backends.docker.manifest import HOME_SUFFIX, IMPOSTOR_LABEL
 from orchestrator.errors import EngineUnavailable, IdentityMismatch
 
 _SIZES_SECONDS = 60
+# From this many checks at once, as after a restart, one listing is cheaper than a call for each volume.
+_CROWD = 4
 
 
 class Workspaces:
@@ -17,6 +19,10 @@ class Workspaces:
         self._engine, self._installation = engine, installation
         self._sizes: dict[str, int] = {}
         self._sizes_expire = 0.0
+        self._checks = 0
+        self._listing = asyncio.Lock()
+        self._listed: dict[str, Json] = {}
+        self._listed_at = 0.0
 
     def _workspace_of(self, volume: Json | None, label: str = WORKSPACE_LABEL) -> str | None:
         labels = (volume and volume["Labels"]) or {}
@@ -28,9 +34,28 @@ class Workspaces:
     async def _find(self, name: str) -> Json | None:
         return await self._engine.find(f"/volumes/{name}")
 
+    async def _list(self) -> dict[str, Json]:
+        """Ours, by name, from a listing that began after this call did. Callers who wait share one."""
+        asked = time.monotonic()
+        async with self._engine.in_time(), self._listing:
+            if self._listed_at <= asked:
+                began, ours = time.monotonic(), filters(label=[f"{INSTALLATION_LABEL}={self._installation}"])
+                volumes = (await self._engine.call("GET", "/volumes", params=ours))["Volumes"] or []
+                self._listed, self._listed_at = {volume["Name"]: volume for volume in volumes}, began
+            return self._listed
+
+    async def _find_all(self, names: list[str]) -> list[Json | None]:
+        self._checks += 1
+        try:
+            if self._checks > _CROWD and (listed := await self._list()).keys() >= set(names):
+                return [listed[name] for name in names]
+            return await asyncio.gather(*map(self._find, names))
+        finally:
+            self._checks -= 1
+
     async def check(self, spec: SandboxSpec, home: str | None) -> None:
-        names = manifest.volumes(spec, home).values()
-        for name, volume in zip(names, await asyncio.gather(*map(self._find, names)), strict=True):
+        names = list(manifest.volumes(spec, home).values())
+        for name, volume in zip(names, await self._find_all(names), strict=True):
             if volume is None and spec.new_workspace:
                 continue
             if volume is None or self._workspace_of(volume, IMPOSTOR_LABEL):
@@ -41,10 +66,9 @@ class Workspaces:
                 )
 
     async def names(self) -> dict[str, str]:
-        ours = filters(label=[f"{INSTALLATION_LABEL}={self._installation}"])
         return {
             workspace_id: volume["Name"].removesuffix(HOME_SUFFIX)
-            for volume in (await self._engine.call("GET", "/volumes", params=ours))["Volumes"] or []
+            for volume in (await self._list()).values()
             if (workspace_id := self._workspace_of(volume) or self._workspace_of(volume, IMPOSTOR_LABEL))
         }
 
