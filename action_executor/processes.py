@@ -102,7 +102,7 @@ class Brood:
         if not fields:
             return False
         ticks = os.sysconf("SC_CLK_TCK")
-        related = int(fields[1]) in known or int(fields[3]) == self._parent.pid
+        related = int(fields[1]) in known or int(fields[2]) == self._parent.pid
         return related and int(fields[19]) >= int(self._since * ticks)
 
     async def kill(self, grace: Callable[[], Awaitable[object]]) -> None:

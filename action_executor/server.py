@@ -144,6 +144,9 @@ def serve(token_sha256: str, spec: str) -> None:
     # The kernel drops a signal sent to PID 1 from inside only if it has no handler.
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     os.chdir("/")
+    # So that commands have no controlling terminal. Engines have done it already, and then it is refused.
+    with system.Suppress(PermissionError):
+        os.setsid()
     listener = sockets.listen(spec)
     processes.start_reaping()
     sandbox = Sandbox(environment)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _ctypes
+import errno
 import os
 
 TYPE_CHECKING = False
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 _PR_SET_DUMPABLE = 4
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_MFD_CLOEXEC = 1
 _ffi: Any = _ctypes
 
 
@@ -27,7 +29,7 @@ class Suppress:
         return isinstance(error, self._kinds)
 
 
-def _libc(function: str, *arguments: int) -> int:
+def _libc(function: str, *arguments: int | bytes) -> int:
     result: int = _ffi.call_function(_ffi.dlsym(_ffi.dlopen(None), function), arguments)
     return result
 
@@ -43,6 +45,13 @@ def return_freed_memory() -> None:
     with Suppress(OSError):  # Other C libraries have no mallopt.
         _libc("mallopt", _M_MMAP_THRESHOLD, 512 << 10)
         _libc("mallopt", _M_TRIM_THRESHOLD, 512 << 10)
+
+
+def memory_file() -> int:
+    """A memfd. Portable builds of Python, such as conda's, have no os.memfd_create."""
+    if (fd := _libc("memfd_create", b"executor", _MFD_CLOEXEC)) < 0:
+        raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
+    return fd
 
 
 def read_file(path: str) -> bytes:

@@ -10,7 +10,7 @@ from time import monotonic
 from action_executor.loop import Wait
 from action_executor.processes import Brood, Child
 from action_executor.shell import driver
-from action_executor.system import Suppress
+from action_executor.system import Suppress, memory_file
 
 # How long a shell gets for a script that runs no command.
 PATIENCE = 20
@@ -27,7 +27,7 @@ class Shell:
         self._unparsed = bytearray()
         woken, self._wake = os.pipe()
         self._reports, reporting = os.pipe()
-        self._script = os.memfd_create("script")
+        self._script = memory_file()
         self._open = [self._wake, self._reports, self._script]
         # What to wait on for news.
         self.news = [self._reports]
@@ -43,7 +43,7 @@ class Shell:
                 [*program, "-c", 'eval "$__sb_program"', "bash"],
                 environment | {"__sb_program": driver.PROGRAM},
                 file_actions=moves,
-                setsid=True,
+                setpgroup=0,
                 setsigmask=(),
                 setsigdef=_ALL_SIGNALS,
             )

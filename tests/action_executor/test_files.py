@@ -9,8 +9,8 @@ from action_executor.wire import Refusal
 from orchestrator.backends.bundle import LAUNCH
 from tests.support.waiting import until
 
-TREE = """mkdir -p a/empty a/locked; echo x >a/locked/f; chmod 555 a/locked; seq 99999 >'a/é b'; chmod 750 'a/é b'
-ln 'a/é b' a/hard; ln -s /nowhere a/link"""
+TREE = """mkdir -p a/empty a/locked; echo x >a/locked/f; chmod 555 a/locked
+seq 99999 >'a/é b'; chmod 750 'a/é b'; ln 'a/é b' a/hard; ln -s /nowhere a/link"""
 LISTING = "find . -mindepth 1 -printf '%p %y %m %n %l\\n' | sort; cat hard locked/f | cksum"
 
 

@@ -77,7 +77,7 @@ def test_a_stalled_reader_holds_the_command_but_not_an_interrupt(executor):
 
 def test_large_commands_and_stdin_arrive_whole(executor):
     text = "é'x\n" * 250_000
-    assert executor.out(f"wc -c <<'Z'\n{text}Z") == "1250000\n"
+    assert executor.out({"kind": "run", "command": f"cat <<'Z'\n{text}Z", "max_output": 1 << 21}) == text
     assert (
         executor.act({"kind": "run", "command": "cat", "stdin": text, "max_output": 1 << 21})["stdout"]
         == text

@@ -54,7 +54,7 @@ def test_the_images_environment_reaches_commands_and_not_the_executor(boot):
     executor = boot(*(part for pair in image.items() for part in ("--setenv", *pair))).activate()
     seen = dict(line.split("=", 1) for line in executor.out("env").splitlines())
     assert image.items() <= seen.items()
-    assert seen.keys() - image.keys() == {*"PATH HOME USER LOGNAME SHELL PAGER GIT_PAGER PWD SHLVL _".split()}
+    assert " ".join(sorted(seen.keys() - image)) == "GIT_PAGER HOME LOGNAME PAGER PATH PWD SHELL SHLVL USER _"
 
 
 def test_an_idle_executor_never_wakes(executor):
@@ -96,3 +96,12 @@ def test_a_relay_carries_requests_to_an_abstract_socket(bundle, boot):
         [*bubblewrap(bundle), "sh", "-c", script], input=request.encode(), stdout=-1, check=True
     )
     assert json.loads(done.stdout.partition(b"\r\n\r\n")[2])["revision"] == protocol.REVISION
+
+
+def test_a_tcp_listener_answers_over_ipv4(bundle, boot):
+    request = r"POST /activate HTTP/1.1\r\n\r\n"
+    client = (
+        f"until exec 3<>/dev/tcp/127.0.0.1/8000; do sleep 0.02; done; printf '{request}' >&3; head -1 <&3"
+    )
+    command = [*bubblewrap(bundle), "bash", "-c", f"{' '.join(SERVE)} tcp:8000 >&2 & {client}"]
+    assert subprocess.check_output(command).startswith(b"HTTP/1.1 401")
