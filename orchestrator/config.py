@@ -86,9 +86,9 @@ def load_settings(**arguments: Any) -> Settings:
     try:
         return Settings(**{name: value for name, value in arguments.items() if value is not None})
     except ValidationError as error:
+        wording = {"extra_forbidden": "no such setting"}
         problems = "; ".join(
-            f"{'.'.join(map(str, e['loc']))}: {'no such setting' if e['type'] == 'extra_forbidden' else e['msg']}"
-            for e in error.errors()
+            f"{'.'.join(map(str, e['loc']))}: {wording.get(e['type'], e['msg'])}" for e in error.errors()
         )
         raise ConfigError(f"Bad setting in config.toml or an ORCHESTRATOR_ variable. {problems}") from None
     except SettingsError as error:

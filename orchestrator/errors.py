@@ -26,8 +26,10 @@ class OrchestratorError(Exception):
         cls._by_code[code] = cls
 
     @classmethod
-    def from_code(cls, code: str, message: str) -> "OrchestratorError":
-        return cls._by_code.get(code, OrchestratorError)(message)
+    def from_code(
+        cls, code: str, message: str, default: type["OrchestratorError"] | None = None
+    ) -> "OrchestratorError":
+        return cls._by_code.get(code, default or OrchestratorError)(message)
 
     def as_json(self) -> dict[str, str]:
         return {"code": self.code, "message": str(self)}

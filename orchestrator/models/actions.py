@@ -69,6 +69,8 @@ class Observation(Reply):
     masked: bool = False
     reset: Reset | None = None
     duration: float | None = None
+    withheld: list[str] = []
+    """Variables that were left unset, because their secret is revoked."""
     exit_code: int | None = None
     stdout: str = ""
     stderr: str = ""

@@ -24,6 +24,9 @@ class Key(Reply):
     quota: int | None = None
     secrets: list[str] = []
     conversation: str | None = None
+    workspace: str | None = None
+    issuer: str | None = None
+    """For a conversation token, the key that it was issued with."""
     created_at: datetime
     revoked_at: datetime | None = None
 

@@ -1,0 +1,1 @@
+"""The HTTP API. Only this package knows statuses."""

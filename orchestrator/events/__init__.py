@@ -1,0 +1,1 @@
+"""The log of each conversation: append, replay, and waiting for more."""

@@ -1,0 +1,27 @@
+"""The service's own log: one line a record, with its conversation, and with secrets masked."""
+
+import logging
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+
+current_conversation: ContextVar[str | None] = ContextVar("conversation", default=None)
+
+
+class Formatter(logging.Formatter):
+    def __init__(self) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(conversation)s%(message)s")
+        self.mask: Callable[[str], str] = str
+
+    def format(self, record: logging.LogRecord) -> str:
+        conversation = current_conversation.get()
+        record.conversation = f"[{conversation}] " if conversation else ""
+        return self.mask(super().format(record))
+
+
+def configure() -> Formatter:
+    handler, formatter = logging.StreamHandler(sys.stderr), Formatter()
+    handler.setFormatter(formatter)
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("orchestrator").setLevel(logging.INFO)
+    return formatter

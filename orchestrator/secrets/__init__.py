@@ -1,0 +1,1 @@
+"""The vault, API keys and masking."""

@@ -1,0 +1,70 @@
+"""Who a request comes from. Keys are random and long, so a plain SHA-256 is all that is stored."""
+
+import hashlib
+import secrets
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import insert, update
+
+from orchestrator.errors import Forbidden, NotFound, Unauthorized
+from orchestrator.models.keys import IssuedKey, Key
+from orchestrator.store.catalog import Catalog, Rows
+from orchestrator.store.tables import api_keys
+
+
+def new_key() -> str:
+    return "sbx_" + secrets.token_urlsafe(32)
+
+
+def _hash(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()
+
+
+def require_role(caller: Key, *roles: str) -> None:
+    if caller.role != "admin" and caller.role not in roles:
+        needed = " or ".join(("admin", *roles))
+        raise Forbidden(f"This needs a key with the role {needed}, and yours has the role {caller.role}.")
+
+
+class ApiKeys:
+    def __init__(self, catalog: Catalog, operator_key: str) -> None:
+        self._catalog = catalog
+        self._operator = Key(id="operator", owner="admin", role="admin", created_at=datetime.now(UTC))
+        self._by_hash = {_hash(operator_key): self._operator}
+        self._by_id = {self._operator.id: self._operator}
+        catalog.mirror(api_keys, self._apply)
+
+    def _apply(self, rows: Rows) -> None:
+        for row in rows:
+            self._by_hash[row.hash] = self._by_id[row.id] = Key.model_validate_json(row.document)
+
+    def authenticate(self, key: str) -> Key:
+        if (found := self._by_hash.get(_hash(key))) is None:
+            raise Unauthorized(
+                "Send a valid key as `Authorization: Bearer KEY`, or set ORCHESTRATOR_API_KEY."
+            )
+        self.check(found)
+        return found
+
+    def check(self, key: Key) -> None:
+        """A conversation token lasts only as long as the key that issued it."""
+        if self._by_id[key.id].revoked_at or (key.issuer and self._by_id[key.issuer].revoked_at):
+            raise Unauthorized("This key was revoked. Ask an admin for a new one.")
+
+    def issued(self) -> list[Key]:
+        return [key for key in self._by_id.values() if key is not self._operator]
+
+    async def issue(self, **fields: Any) -> IssuedKey:
+        key, text = Key(id=secrets.token_hex(6), created_at=datetime.now(UTC), **fields), new_key()
+        row = insert(api_keys).values(id=key.id, hash=_hash(text), document=key.model_dump_json())
+        await self._catalog.change(lambda db, revision: db.execute(row.values(revision=revision)).rowcount)
+        return IssuedKey(key=text, **key.model_dump())
+
+    async def revoke(self, key_id: str) -> Key:
+        if (key := self._by_id.get(key_id)) is None or key is self._operator:
+            raise NotFound(f"There is no key {key_id}. `sandboxctl key ls` lists them.")
+        key = key.model_copy(update={"revoked_at": key.revoked_at or datetime.now(UTC)})
+        row = update(api_keys).where(api_keys.c.id == key_id).values(document=key.model_dump_json())
+        await self._catalog.change(lambda db, revision: db.execute(row.values(revision=revision)).rowcount)
+        return key

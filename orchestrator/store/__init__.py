@@ -1,0 +1,1 @@
+"""Tables, migrations and transactions: the same code on SQLite and PostgreSQL."""

@@ -1,0 +1,127 @@
+"""A real server process, with a state folder and an installation of its own."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import httpx
+
+from orchestrator import Client
+from tests.support.images import IMAGE
+from tests.support.waiting import until
+
+
+def docker(*arguments, check=True):
+    done = subprocess.run(["docker", *arguments], capture_output=True, text=True)
+    assert done.returncode == 0 or not check, done.stderr
+    return done.stdout.strip()
+
+
+class Service:
+    """Keywords are settings. `env` adds variables, and `launcher` replaces `python -m orchestrator`."""
+
+    api_key = "test-operator-key"
+
+    def __init__(self, *, env=None, launcher=None, state_dir=None, **settings):
+        self.state_dir = Path(state_dir or tempfile.mkdtemp(prefix="sbx-test-"))
+        self.settings = {"backend": "docker", "image": IMAGE, "api_key": self.api_key, "port": 0, **settings}
+        self.env = env or {}
+        self.launcher = launcher or [sys.executable, "-m", "orchestrator"]
+        self.log_file = self.state_dir / f"test-{id(self)}.log"
+        self.process = None
+
+    def environment(self):
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("ORCHESTRATOR_")}
+        settings = {
+            f"ORCHESTRATOR_{name.upper()}": json.dumps(value) if isinstance(value, list) else str(value)
+            for name, value in {"state_dir": self.state_dir, **self.settings}.items()
+            if value is not None
+        }
+        return inherited | {"XDG_CONFIG_HOME": str(self.state_dir)} | settings | self.env
+
+    def spawn(self):
+        with open(self.log_file, "ab") as log:
+            command = [*self.launcher, "serve"]
+            self.process = subprocess.Popen(command, env=self.environment(), stdout=log, stderr=log)
+
+    def start(self):
+        """A restart keeps the port."""
+        self.spawn()
+        self.url = until(self._address, 120)
+        self.settings["port"] = int(self.url.rsplit(":", 1)[1])
+        return self
+
+    def _address(self):
+        assert self.process.poll() is None, self.log
+        try:
+            address = json.loads((self.state_dir / "server.json").read_text())
+        except FileNotFoundError:
+            return None
+        return address["pid"] == self.process.pid and address["url"]
+
+    def stop(self, how=signal.SIGTERM):
+        if self.process and self.process.poll() is None:
+            self.process.send_signal(how)
+            self.process.wait(60)
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def restart(self):
+        self.kill()
+        return self.start()
+
+    @property
+    def log(self):
+        return self.log_file.read_text(errors="replace")
+
+    @property
+    def label(self):
+        """A Docker filter for all that it owns."""
+        installation = (self.state_dir / "installation").read_text().strip()
+        return f"label=sandbox-orchestrator/installation={installation}"
+
+    def client(self, key=None, **options):
+        return Client(self.url, api_key=key or self.api_key, **options)
+
+    def http(self, key=None):
+        headers = {"Authorization": f"Bearer {key or self.api_key}"}
+        return httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
+
+    def close(self):
+        """Leaves nothing behind, whatever the test did."""
+        try:
+            if self.settings["backend"] != "docker" and self.process and self.process.poll() is None:
+                with self.client() as client:
+                    for conversation in list(client.conversations()):
+                        client.attach(conversation.id).delete()
+        finally:
+            self.kill()
+            if self.settings["backend"] in ("docker", None) and (self.state_dir / "installation").exists():
+                self._clear_engine()
+            print(self.log[-20_000:] if self.log_file.exists() else "")
+            shutil.rmtree(self.state_dir, ignore_errors=True)
+
+    def _clear_engine(self):
+        for listing, removal in (
+            (("ps", "-aq"), ("rm", "-fv")),
+            (("volume", "ls", "-q"), ("volume", "rm")),
+            (("network", "ls", "-q"), ("network", "rm")),
+        ):
+            if found := docker(*listing, "--filter", self.label).split():
+                docker(*removal, *found, check=False)
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.close()
+            raise
+
+    def __exit__(self, *_):
+        self.close()
