@@ -49,7 +49,7 @@ def plan(record: Record, facts: Facts) -> Step:
         return moment is not None and moment <= facts.now
 
     box = record.sandbox
-    if record.wanted != "deleted" and (due(facts.abandoned_at) or (record.ended and due(record.due_at))):
+    if record.wanted != "deleted" and due(record.due_at if record.ended else facts.abandoned_at):
         return Step.DISCARD
     if not record.ending and due(record.terms.expires_at):
         return Step.EXPIRE

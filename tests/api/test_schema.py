@@ -1,0 +1,51 @@
+"""Generated requests, valid and not, against every route."""
+
+import pytest
+import schemathesis
+from hypothesis import HealthCheck, settings
+from schemathesis.checks import not_a_server_error
+
+from tests.support.images import IMAGE
+from tests.support.service import Service
+
+# It would stream for ever.
+ENDLESS = "/v1/presence"
+
+
+@pytest.fixture(scope="module")
+def target():
+    with Service(max_conversations=3) as service, service.client() as client:
+        client.profiles.put("brief", timeout=2, max_timeout=2)
+        client.create(id="live", profile="brief")
+        client.create(id="ended").cancel()
+        yield service
+
+
+@pytest.fixture(scope="module")
+def described(target):
+    headers = {"Authorization": f"Bearer {target.api_key}"}
+    return schemathesis.openapi.from_url(f"{target.url}/openapi.json", headers=headers)
+
+
+schema = schemathesis.pytest.from_fixture("described").exclude(path=ENDLESS)
+
+
+def keep_to_this_machine(case):
+    """A generated image name would be pulled, a repository cloned, and a pool filled."""
+    if isinstance(case.body, dict):
+        if isinstance(case.body.get("image"), str):
+            case.body["image"] = IMAGE
+        for field in ("warm", "repository", "hooks"):
+            case.body.pop(field, None)
+
+
+@schema.parametrize()
+@settings(max_examples=20, suppress_health_check=list(HealthCheck))
+def test_no_request_gives_a_server_error(target, case):
+    keep_to_this_machine(case)
+    ends_it = case.method.upper() == "DELETE" or case.path.endswith(("/cancel", "/pause"))
+    if (named := (case.path_parameters or {}).get("id")) is not None and len(str(named)) % 3:
+        case.path_parameters["id"] = "ended" if ends_it or len(str(named)) % 3 == 2 else "live"
+    case.call_and_validate(
+        headers={"Authorization": f"Bearer {target.api_key}"}, checks=[not_a_server_error], timeout=60
+    )
