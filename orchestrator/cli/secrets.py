@@ -12,10 +12,7 @@ from orchestrator.cli.envfiles import read_entries
 from orchestrator.cli.options import connect, read_text
 from orchestrator.cli.terminal import print_json, print_table, say
 from orchestrator.errors import InvalidRequest, OrchestratorError
-from orchestrator.models.secrets import SecretStored
-
-# The service's limits, checked here too so that an import fails before it has stored anything.
-MIN_LENGTH, MAX_BYTES = 8, 65536
+from orchestrator.models.secrets import MAX_BYTES, MIN_LENGTH, SecretStored
 
 secret = Typer(help="Store, rotate, audit and revoke secrets.")
 
@@ -93,6 +90,7 @@ def import_file(
 
 
 def _choose(entries: dict[str, str], only: list[str] | None, skip_short: bool) -> dict[str, str]:
+    """The service's limits are checked here too, so that an import fails before it has stored anything."""
     if missing := [name for name in only or () if name not in entries]:
         raise InvalidRequest(f"Nothing was imported: the file has no {', '.join(missing)}.")
     chosen = {name: entries[name] for name in only or entries}

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
+from action_executor.protocol import TRUST_FILE
 from orchestrator.conversations.context import Context
 from orchestrator.conversations.ledger import Change, Ledger
 from orchestrator.conversations.record import Box, Record
 from orchestrator.egress.environment import sandbox_environment
-from orchestrator.egress.rules import Binding, Rules
+from orchestrator.egress.rules import PUBLIC, Binding, Rules
 from orchestrator.errors import SecretUnavailable
 from orchestrator.models.profiles import Profile
 from orchestrator.secrets.vault import Vault, Version
@@ -27,6 +28,8 @@ class Share(NamedTuple):
 class Entitlement(NamedTuple):
     rules: Rules
     environment: dict[str, str]
+    trust: str | None
+    """The certificates that the environment refers to."""
     secrets: dict[str, str]
     shares: list[Share]
     withheld: list[str]
@@ -94,12 +97,15 @@ class Access:
                 withheld.append(variable)
                 # A revocation must not stop the conversations that are under way. Observations tell of it.
                 problem = problem if version and version.revoked_at else unusable
-        allow = (*profile.network.allow, *record.terms.allow)
+        direct = record.placement.direct_network
+        # Bound secrets send a direct sandbox's tools to the proxy, which must not cost them the internet.
+        allow = (*profile.network.allow, *record.terms.allow, *([PUBLIC] if direct else []))
         rules = Rules(record.profile, allow, tuple(bindings.values()), context.vault.masker)
-        environment = sandbox_environment(rules, direct=record.placement.direct_network) | profile.env
+        environment = sandbox_environment(rules, direct=direct, own_roots=bool(context.proxy.operator_roots))
         return Entitlement(
             rules,
-            environment,
+            environment | profile.env,
+            context.proxy.trust if TRUST_FILE in environment.values() else None,
             secrets,
             shares,
             withheld,
@@ -125,6 +131,23 @@ class Access:
         async with self._ledger.change() as change:
             for share in _news(change.before.sandbox, shares):
                 _grant(change, share, cause)
+
+    async def end_lapsed_grants(self) -> None:
+        """Records the end of each placeholder whose secret the profile no longer has."""
+        if not self._lapsed(self._ledger.record):
+            return
+        async with self._ledger.change() as change:
+            for name in self._lapsed(change.before):
+                box = change.record.sandbox
+                assert box
+                del box.placeholders[name]
+                only = (grants.c.secret == name, grants.c.placeholder)
+                change.jobs.append(partial(_end_grants, change.before.key, box.generation, only=only))
+
+    def _lapsed(self, record: Record) -> set[str]:
+        if not (record.sandbox and record.sandbox.placeholders):
+            return set()
+        return record.sandbox.placeholders.keys() - {b.secret for b in self.current().rules.bindings}
 
 
 def _held(box: Box, share: Share) -> dict[str, int]:
@@ -152,11 +175,11 @@ def end_grants(change: Change, box: Box) -> None:
         change.jobs.append(partial(_end_grants, change.before.key, box.generation))
 
 
-def _end_grants(key: str, generation: int, db: Connection) -> None:
+def _end_grants(key: str, generation: int, db: Connection, only: Iterable[ColumnElement[bool]] = ()) -> None:
     of_box = (
         (grants.c.conversation == key) & (grants.c.generation == generation) & grants.c.ended_at.is_(None)
     )
-    db.execute(update(grants).where(of_box).values(ended_at=time.time()))
+    db.execute(update(grants).where(of_box, *only).values(ended_at=time.time()))
 
 
 _COUNT = select(func.count(), func.count(grants.c.ended_at))

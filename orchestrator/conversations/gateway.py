@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import math
 import socket
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -25,7 +27,7 @@ class Gateway:
 
     def __init__(self, context: Context, ledger: Ledger, access: Access) -> None:
         self._context, self._ledger, self._access = context, ledger, access
-        self._accepting: asyncio.Task[None] | None = None
+        self._chores: list[asyncio.Task[None]] = []
         self._logged: set[tuple[str, int, bool, str]] = set()
         self._action: int | None = None
         self.connections: set[asyncio.Task[None]] = set()
@@ -35,11 +37,11 @@ class Gateway:
             self._action, self._logged = seq, set()
 
     def open(self, executor: Executor, on_lost: Callable[[], None]) -> None:
-        self._accepting = asyncio.create_task(self._accept(executor, on_lost))
+        self._chores = list(map(asyncio.create_task, (self._accept(executor, on_lost), self._enforce())))
 
     def close(self) -> None:
-        for task in (self._accepting, *self.connections):
-            if task and not task.cancelling():
+        for task in (*self._chores, *self.connections):
+            if not task.cancelling():
                 task.cancel()
 
     async def _accept(self, executor: Executor, on_lost: Callable[[], None]) -> None:
@@ -64,9 +66,25 @@ class Gateway:
         except OrchestratorError as error:
             logger.info("proxy connection ended: %s", error)
 
+    async def _enforce(self) -> None:
+        """Ends what a change of profile or secret, or an expiry, no longer allows."""
+        changed, listeners = asyncio.Event(), self._context.catalog.listeners
+        listeners.append(changed.set)
+        try:
+            while True:
+                changed.clear()
+                left = self._access.current().good_until - time.time()
+                await self.recheck()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(left if left < math.inf else None):
+                        await changed.wait()
+        finally:
+            listeners.remove(changed.set)
+
     async def recheck(self) -> None:
         with suppress(OrchestratorError):
             await self._context.proxy.recheck(self)
+            await self._access.end_lapsed_grants()
 
     async def rules(self) -> Rules:
         await self._context.catalog.refresh()

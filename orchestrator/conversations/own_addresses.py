@@ -1,17 +1,22 @@
 """The service's own endpoints, which no sandbox may reach through the proxy."""
 
 import asyncio
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from urllib.parse import urlsplit
 
 from orchestrator.store.lease import Lease
 
-_PORTS = {"http": 80, "https": 443}
+_PORTS = {"http": 80, "https": 443, "tcp": 2375, "ssh": 22, "postgresql": 5432}
 
 
-def _endpoint(url: str) -> tuple[str, int]:
-    parts = urlsplit(url)
-    return parts.hostname or "127.0.0.1", parts.port or _PORTS.get(parts.scheme, 5432)
+def _endpoints(urls: Iterable[str]) -> Iterator[tuple[str, int]]:
+    """A Unix socket has none."""
+    for url in urls:
+        with suppress(ValueError):
+            parts = urlsplit(url)
+            if port := parts.port or _PORTS.get(parts.scheme.partition("+")[0]):
+                yield parts.hostname or "127.0.0.1", port
 
 
 class OwnAddresses:
@@ -19,16 +24,16 @@ class OwnAddresses:
 
     def __init__(self, lease: Lease, urls: list[str]) -> None:
         self._lease, self._urls = lease, urls
-        self._resolved: set[tuple[str, int]] = set(map(_endpoint, urls))
+        self._resolved: set[tuple[str, int]] = set(_endpoints(urls))
 
     def __call__(self, address: str, port: int) -> bool:
-        return (address, port) in self._resolved or (address, port) in map(
-            _endpoint, self._lease.replicas.values()
+        return (address, port) in self._resolved or (address, port) in _endpoints(
+            self._lease.replicas.values()
         )
 
     async def resolve(self) -> None:
         """A name that fails to resolve keeps the addresses that it had."""
-        for host, port in map(_endpoint, (*self._urls, *self._lease.replicas.values())):
+        for host, port in list(_endpoints((*self._urls, *self._lease.replicas.values()))):
             with suppress(OSError, TimeoutError):
                 found = await asyncio.wait_for(asyncio.get_running_loop().getaddrinfo(host, port), 2)
                 self._resolved |= {(str(entry[4][0]), port) for entry in found}

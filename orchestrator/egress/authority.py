@@ -1,10 +1,14 @@
 """The certificate authority that sandboxes trust, so that the proxy can open TLS for bound hosts."""
 
+import logging
+import os
+import re
 import secrets
 import ssl
 import tempfile
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
+from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -13,6 +17,10 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from orchestrator.egress.rules import as_address
+
+logger = logging.getLogger(__name__)
+
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----", re.ASCII)
 
 
 def _name(text: str) -> x509.Name:
@@ -46,6 +54,20 @@ def _draft(
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
     )
+
+
+def operator_roots() -> str:
+    """The certificates in the service's SSL_CERT_FILE, without any key that the file also holds."""
+    if not (path := os.environ.get("SSL_CERT_FILE")):
+        return ""
+    try:
+        found = _CERTIFICATE.findall(Path(path).read_text("latin-1"))
+        problem = "it holds no certificate in PEM"
+    except OSError as error:
+        found, problem = [], str(error.strerror)
+    if not found:
+        logger.warning("SSL_CERT_FILE names %s, which is of no use: %s", path, problem)
+    return "".join(f"{certificate}\n" for certificate in found)
 
 
 class Authority:

@@ -23,10 +23,15 @@ _TRUST_VARIABLES = (
 )
 
 
-def sandbox_environment(rules: Rules, *, direct: bool) -> dict[str, str]:
-    """A `direct` sandbox has a network of its own, and needs the proxy only for bound secrets."""
+def sandbox_environment(rules: Rules, *, direct: bool, own_roots: bool = False) -> dict[str, str]:
+    """A `direct` sandbox has a network of its own, and needs the proxy only for bound secrets.
+
+    `own_roots` says that the operator has authorities, which any sandbox with a network must trust.
+    """
+    trusting = rules.bindings or (own_roots and (direct or rules.allow))
+    trust = dict.fromkeys(_TRUST_VARIABLES, TRUST_FILE) if trusting else {}
     if direct and not rules.bindings:
-        return {}
+        return trust
     url = f"http://127.0.0.1:{PROXY_PORT}"
     # A loopback name that the profile lists means the service's machine. The others stay the sandbox's own.
     listed = {entry.host for entry in rules.entries}
@@ -35,14 +40,13 @@ def sandbox_environment(rules: Rules, *, direct: bool) -> dict[str, str]:
     variables |= {name.upper(): value for name, value in variables.items()}
     variables["NODE_USE_ENV_PROXY"] = "1"
     if rules.bindings:
-        variables |= dict.fromkeys(_TRUST_VARIABLES, TRUST_FILE)
         # Git takes the first helper that answers, so a revoked secret must not come before a live one.
         bindings = sorted(rules.bindings, key=lambda binding: binding.value is None)
         variables["GIT_CONFIG_COUNT"] = str(len(bindings))
         for number, binding in enumerate(bindings):
             variables[f"GIT_CONFIG_KEY_{number}"] = "credential.helper"
             variables[f"GIT_CONFIG_VALUE_{number}"] = _credential_helper(binding)
-    return variables
+    return variables | trust
 
 
 def _credential_helper(binding: Binding) -> str:

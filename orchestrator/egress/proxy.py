@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import h11
 
-from orchestrator.egress.authority import Authority
+from orchestrator.egress.authority import Authority, operator_roots
 from orchestrator.egress.dialer import Dialer, Resolver, system_resolver
 from orchestrator.egress.peer import Peer
 from orchestrator.egress.rules import Refusal, Scope
@@ -39,6 +39,9 @@ class Proxy:
         For any address of this machine it is also asked about 127.0.0.1, ::1, 0.0.0.0 and ::.
         """
         self._authority = authority
+        self.operator_roots = operator_roots()
+        self.trust = authority.certificate_pem + self.operator_roots
+        """The authorities that a sandbox may need to trust, beside its image's."""
         self._dialer = Dialer(is_own, resolve or system_resolver)
         self._clients: dict[int, _Clients] = {}
 

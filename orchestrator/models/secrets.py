@@ -6,6 +6,10 @@ from pydantic import AwareDatetime, Field, SecretStr
 
 from orchestrator.models.base import Line, Reply, Request
 
+# Masking a shorter value would hide ordinary output.
+MIN_LENGTH = 8
+MAX_BYTES = 65536
+
 
 class SecretUpdate(Request):
     value: SecretStr

@@ -108,8 +108,16 @@ class MasterKey:
                 "with a comma between, restart every replica, then remove the old one."
             )
         async with self._rotating:
-            new = _new_key()
-            write_private(self._file.resolve(), "\n".join([new, *self._keys(), ""]))
-            await self.unlock()
-            write_private(self._file.resolve(), new + "\n")
+            try:
+                await self.unlock()  # A file that no longer opens the store is left as it is.
+                new = _new_key()
+                write_private(self._file.resolve(), "\n".join([new, *self._keys(), ""]))
+                await self.unlock()
+                write_private(self._file.resolve(), new + "\n")
+            except ConfigError as error:
+                raise Conflict(str(error)) from None
+            except OSError as error:
+                raise Conflict(
+                    f"Cannot write {self._file}: {error.strerror}. It still opens the store. Try again."
+                ) from None
         return self._file

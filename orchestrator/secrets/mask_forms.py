@@ -7,14 +7,8 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from urllib.parse import quote, quote_plus
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation
-
-MIN_LENGTH = 8
-
-# The automaton holds only how forms begin, so its size does not depend on how long values are.
-_HEAD = 16
-# Beyond this many bytes of anchors, a DFA takes too much memory.
-_DFA_BYTES = 40_000
+from orchestrator.models.secrets import MIN_LENGTH
+from orchestrator.secrets.mask_search import HEAD, Automaton, Candidate, Sieve, has_head
 
 # Tools wrap base64 at 60 columns or more. A line break after less ends the text, so output is not held up.
 _WRAP_COLUMNS = 60
@@ -81,7 +75,7 @@ def _continues(ordered: list[bytes], text: bytes) -> bool:
 
 
 class Index:
-    """An automaton finds where a form may begin, and a dictionary says whether one does."""
+    """A search finds where a form may begin, and a dictionary says whether one does."""
 
     def __init__(self, literal: Forms, encoded: Forms) -> None:
         self.literal, self.encoded = literal, encoded
@@ -90,37 +84,16 @@ class Index:
         self.longest = max(
             max(map(len, literal), default=0), _wrapped_length(max(map(len, encoded), default=0))
         )
-        # Anchor -> (its offset in a form, that form's length, whether it is base64).
-        anchors: dict[bytes, tuple[tuple[int, int, bool], ...]] = {}
-        shared: dict[tuple[tuple[int, int, bool], ...], tuple[tuple[int, int, bool], ...]] = {}
+        headed: list[tuple[bytes, bool]] = []
+        short: list[tuple[bytes, bool]] = []
+        for forms in (literal, encoded):
+            for form in forms:
+                (headed if has_head(form) else short).append((form, forms is encoded))
+        self._searches = [kind(forms).find for kind, forms in ((Sieve, headed), (Automaton, short)) if forms]
 
-        def add(anchor: bytes, shape: tuple[int, int, bool]) -> None:
-            if shape not in (shapes := anchors.get(anchor, ())):
-                shapes = (*shapes, shape)
-                anchors[anchor] = shared.setdefault(shapes, shapes)
-
-        for form in literal:
-            add(form[:_HEAD], (0, len(form), False))
-        for form in encoded:
-            # A line break can cut one of these two, but not both.
-            half = min(len(form), _HEAD) // 2
-            add(form[:half], (0, len(form), True))
-            add(form[half : 2 * half], (half, len(form), True))
-        self._shapes = list(anchors.values())
-        small = sum(map(len, anchors)) <= _DFA_BYTES
-        kind = Implementation.DFA if small else Implementation.ContiguousNFA
-        self.anchors_in = BytesAhoCorasick(anchors, implementation=kind).find_matches_as_indexes
-
-    def _candidates(self, data: bytes, first: int = 0) -> Iterator[tuple[int, int, bool]]:
-        for anchor, at, _ in self.anchors_in(data[first:], True):
-            at += first
-            for offset, length, encoded in self._shapes[anchor]:
-                if not offset:
-                    yield at, length, encoded
-                elif (newline := data.rfind(b"\n", max(at - offset, 0), at)) > 0:
-                    start = at - offset - (2 if data[newline - 1] == ord("\r") else 1)
-                    if start >= 0:
-                        yield start, length, encoded
+    def _candidates(self, data: bytes) -> Iterator[Candidate]:
+        for find in self._searches:
+            yield from find(data)
 
     def spans(self, data: bytes) -> Iterator[Span]:
         for start, length, encoded in self._candidates(data):
@@ -134,8 +107,8 @@ class Index:
     def undecided(self, data: bytes, first: int) -> int:
         """The earliest place from `first` on where more data could complete a form, or the data's length."""
         first = max(first, len(data) - self.longest)
-        starts = {start for start, _, _ in self._candidates(data, first) if start >= first}
-        starts.update(range(max(first, len(data) - _HEAD - 2), len(data)))
+        starts = {first + start for start, _, _ in self._candidates(data[first:])}
+        starts.update(range(max(first, len(data) - HEAD - 3), len(data)))
         wrapped = _WRAP.search(data, min(starts, default=len(data)))
         for start in sorted(starts):
             text = data[start:]

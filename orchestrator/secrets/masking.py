@@ -2,27 +2,16 @@
 
 import re
 from collections.abc import Iterable
+from functools import reduce
 
 from orchestrator.errors import InvalidRequest
-from orchestrator.secrets.mask_forms import (
-    CONTEXT,
-    MIN_LENGTH,
-    Forms,
-    Index,
-    Span,
-    base64_forms,
-    literal_forms,
-)
+from orchestrator.models.secrets import MAX_BYTES, MIN_LENGTH
+from orchestrator.secrets.mask_forms import CONTEXT, Forms, Index, Span, base64_forms, literal_forms
 
-__all__ = ["MARKER", "MAX_LENGTH", "MIN_LENGTH", "MaskStream", "Masker", "check_maskable"]
-
-MAX_LENGTH = 65536
 MARKER = re.compile(r"\[masked:([^\[\]\s]{1,128})\]")
 
-# Each index costs a pass over the data, and merging costs a rebuild. So one stays apart only if it has
-# this many forms, and this many times as many as the next.
+# Each index costs a pass over the data, and merging costs a rebuild. With fewer forms, that is quick.
 _SMALL_INDEX = 1024
-_INDEX_RATIO = 16
 
 
 def check_maskable(value: str) -> None:
@@ -33,8 +22,8 @@ def check_maskable(value: str) -> None:
         )
     if re.search("[\0\ud800-\udfff]", value):
         raise InvalidRequest("A secret must be UTF-8 text with no NUL. Store binary data as base64.")
-    if len(value.encode()) > MAX_LENGTH:
-        raise InvalidRequest(f"A secret may have at most {MAX_LENGTH} bytes. Split it into several.")
+    if len(value.encode()) > MAX_BYTES:
+        raise InvalidRequest(f"A secret may have at most {MAX_BYTES} bytes. Split it into several.")
 
 
 def _merged(older: Forms, newer: Forms) -> Forms:
@@ -64,10 +53,20 @@ class Masker:
         if not literal:
             return self
         kept = list(self._indexes)
-        while kept and kept[-1].size < max(_SMALL_INDEX, _INDEX_RATIO * (len(literal) + len(encoded))):
+        if kept and kept[-1].size < _SMALL_INDEX:
             last = kept.pop()
             literal, encoded = _merged(last.literal, literal), _merged(last.encoded, encoded)
         return Masker((*kept, Index(literal, encoded)))
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether it has been extended so often that `gathered` is worth its cost."""
+        return len(self._indexes) > 2
+
+    def gathered(self) -> "Masker":
+        """The same values, found in one pass. With many, this is work for a thread."""
+        literal = reduce(_merged, (index.literal for index in self._indexes))
+        return Masker((Index(literal, reduce(_merged, (index.encoded for index in self._indexes))),))
 
     def knows(self, name: str, value: str) -> bool:
         form = value.strip().encode()
@@ -77,17 +76,12 @@ class Masker:
         return self.mask_slice(data, 0, len(data))
 
     def mask_text(self, text: str) -> str:
-        if not self._indexes:
+        if not self._indexes or len(text) < MIN_LENGTH:
             return text
         data = text.encode("utf-8", "surrogatepass")
-        if len(data) < 4096:
-            for index in self._indexes:
-                if index.anchors_in(data):
-                    break
-            else:
-                return text
-        masked = self.mask(data)
-        return text if masked is data else masked.decode("utf-8", "surrogatepass")
+        if not (spans := self.spans(data)):
+            return text
+        return _Writer(0).write(data, spans, len(data)).decode("utf-8", "surrogatepass")
 
     def mask_slice(self, data: bytes, start: int, end: int) -> bytes:
         """data[start:end], masked. A value that crosses either edge is replaced as far as it is inside."""

@@ -1,5 +1,6 @@
 """Versioned secrets. Retired values are kept, encrypted, so that they go on being masked."""
 
+import asyncio
 import json
 import time
 from collections import defaultdict
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, insert, select, update
 
-from orchestrator.errors import InvalidRequest, SecretNotFound
+from orchestrator.errors import Forbidden, InvalidRequest, SecretNotFound
 from orchestrator.models.secrets import Grant, Secret, SecretStored, SecretUpdate, SecretVersion
 from orchestrator.secrets.cipher import Cipher
 from orchestrator.secrets.masking import Masker, check_maskable
@@ -37,6 +38,8 @@ class Vault:
         self._versions: dict[tuple[str, int], Version] = {}
         self.latest: dict[str, Version] = {}
         self.masker = Masker()
+        self._gathering: asyncio.Task[None] | None = None
+        self._since_gathering: list[tuple[str, str]] = []
         catalog.mirror(secrets, self._apply)
 
     def _apply(self, rows: Rows) -> None:
@@ -60,12 +63,23 @@ class Vault:
                 self.latest[row.name] = version
         if new:
             self.masker = self.masker.extended(new)
+            if self._gathering:
+                self._since_gathering += new
+            elif self.masker.is_scattered:
+                self._gathering = asyncio.create_task(self._gather(self.masker))
+
+    async def _gather(self, masker: Masker) -> None:
+        try:
+            gathered = await asyncio.to_thread(masker.gathered)
+            self.masker = gathered.extended(self._since_gathering)
+        finally:
+            self._gathering, self._since_gathering = None, []
 
     def is_revoked(self, name: str, number: int) -> bool:
         version = self._versions.get((name, number))
         return version is None or version.revoked_at is not None
 
-    async def put(self, name: str, change: SecretUpdate) -> SecretStored:
+    async def put(self, name: str, change: SecretUpdate, *, rotate_only: bool = False) -> SecretStored:
         value = change.value.get_secret_value()
         check_maskable(value)
         expires_at = change.expires_at.timestamp() if change.expires_at else None
@@ -75,6 +89,10 @@ class Vault:
 
         def add(db: Connection, revision: int) -> int:
             before = db.execute(newest).first()
+            if rotate_only and (not before or before.revoked_at):
+                raise Forbidden(
+                    f"{name} is not in force. Only an admin may create it, or undo its revocation."
+                )
             number = before.version + 1 if before else 1
             keep_hosts = before and "hosts" not in change.model_fields_set
             row = insert(secrets).values(
@@ -87,7 +105,6 @@ class Vault:
                 revision=revision,
             )
             db.execute(row)
-            _end_placeholder_grants(db, name)
             return number
 
         return SecretStored(name=name, version=await self._catalog.change(add))
@@ -98,7 +115,6 @@ class Vault:
 
         def end(db: Connection, revision: int) -> None:
             db.execute(in_force.values(revoked_at=time.time(), revision=revision))
-            _end_placeholder_grants(db, name)
 
         await self._catalog.change(end)
 
@@ -116,14 +132,24 @@ class Vault:
         received = defaultdict(list)
         for row in await self._store.read(lambda db: db.execute(query).mappings().all()):
             shown = {key: row[key] for key in Grant.model_fields} | {"conversation": row["conversation_id"]}
+            if row["placeholder"]:
+                # The proxy stops using a value at once. A sandbox has a real one until it is gone.
+                ends = [end for end in (row["ended_at"], self._end_of(name, row["version"])) if end]
+                shown["ended_at"] = max(min(ends), row["granted_at"]) if ends else None
             received[row["version"]].append(Grant.model_validate(shown))
         return _describe(versions, received)
 
-
-def _end_placeholder_grants(db: Connection, name: str) -> None:
-    """The proxy stops using a value at once. A sandbox that had the real one has it until it is gone."""
-    open_grants = (grants.c.secret == name) & grants.c.placeholder & grants.c.ended_at.is_(None)
-    db.execute(update(grants).where(open_grants).values(ended_at=time.time()))
+    def _end_of(self, name: str, number: int) -> float | None:
+        """When that version stopped being the one in force."""
+        if (version := self._versions.get((name, number))) is None:
+            return None
+        successor = self._versions.get((name, number + 1))
+        ends = (
+            version.revoked_at,
+            version.expired and version.expires_at,
+            successor and successor.created_at,
+        )
+        return min((end for end in ends if end), default=None)
 
 
 def _describe(versions: list[Version], received: dict[int, list[Grant]]) -> Secret:

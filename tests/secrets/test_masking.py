@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.errors import InvalidRequest
-from orchestrator.secrets.masking import MARKER, MAX_LENGTH, Masker, check_maskable
+from orchestrator.models.secrets import MAX_BYTES
+from orchestrator.secrets.masking import MARKER, Masker, check_maskable
 
 VALUE = 'p@ss/w+rd "é"?>>>???~ & more'
 KEY = "-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEF\nAASCBKcwggSjAgEAAoIBAQC7\nab==\n-----END KEY-----"
@@ -35,14 +36,14 @@ def token(number):
 
 
 @pytest.mark.parametrize(
-    "value", ["", "short", "  seven77 \n", "has a \0 in it", "lone \ud800 surrogate", "x" * (MAX_LENGTH + 1)]
+    "value", ["", "short", "  seven77 \n", "has a \0 in it", "lone \ud800 surrogate", "x" * (MAX_BYTES + 1)]
 )
 def test_a_value_that_cannot_be_masked_is_refused(value):
     with pytest.raises(InvalidRequest):
         check_maskable(value)
 
 
-@pytest.mark.parametrize("length", [8, MAX_LENGTH])
+@pytest.mark.parametrize("length", [8, MAX_BYTES])
 def test_the_shortest_and_the_longest_value_are_masked(length):
     value = "".join(map(token, range(2000)))[:length]
     check_maskable(value)
@@ -157,6 +158,17 @@ def test_any_value_is_masked_over_any_split(value, before, after, cuts):
     assert streamed(masker.stream(), data, cuts) == masker.mask(data)
 
 
+@given(
+    secrets=st.lists(st.text("abc-", min_size=8, max_size=40), min_size=1, max_size=3),
+    fillers=st.lists(st.tuples(st.sampled_from([".", "\n", ".\r\n"]), st.integers(1, 70_000)), max_size=6),
+)
+def test_values_are_found_at_any_place_in_long_output(secrets, fillers):
+    masker = Masker().extended(("A", secret) for secret in secrets)
+    gaps = [filler * count for filler, count in fillers]
+    text = "".join(gap + secrets[number % len(secrets)] for number, gap in enumerate(gaps))
+    assert masker.mask_text(text) == "".join(gap + "[masked:A]" for gap in gaps)
+
+
 def test_the_margin_is_enough_context_for_any_cut():
     masker = masker_of(A=token(1) * 4)
     data = b"." * 500 + b"\n" + base64.encodebytes(bytes(54) + (token(1) * 4).encode()) + b"." * 500
@@ -182,6 +194,7 @@ def test_a_year_of_rotations_is_masked_and_holds_up_no_prompt():
     masker = Masker().extended(("A", token(number)) for number in range(8700))
     for number in range(8700, 8760):
         masker = masker.extended([("A", token(number))])
+    assert masker.gathered().mask_text(f"{token(0)} {token(8759)}") == "[masked:A] [masked:A]"
     assert masker.mask_text(" ".join(map(token, range(8760)))) == " ".join(["[masked:A]"] * 8760)
     stream = masker.stream()
     for chunk in (b"Password: ", b">>> ", b"data: tok\n\n", b"a line that ends in t\n", b"50%\r"):

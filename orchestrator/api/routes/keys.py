@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request
 
 from orchestrator.api.services import Id, as_role, caller
+from orchestrator.errors import InvalidRequest
 from orchestrator.models.keys import IssuedKey, Key, KeyList, NewKey
 
 router = APIRouter(prefix="/v1", tags=["keys"])
@@ -10,7 +11,10 @@ router = APIRouter(prefix="/v1", tags=["keys"])
 
 @router.post("/keys")
 async def create_key(request: Request, body: NewKey) -> IssuedKey:
-    return await as_role(request).keys.issue(**body.model_dump())
+    keys = as_role(request).keys
+    if body.role == "admin" and (body.profiles or body.secrets):
+        raise InvalidRequest("An admin key cannot be limited. Give it the role user or rotate.")
+    return await keys.issue(**body.model_dump(exclude=None if body.role == "user" else {"quota"}))
 
 
 @router.get("/keys")

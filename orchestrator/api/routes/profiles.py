@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request
 
 from orchestrator.api.services import Id, as_role, caller
-from orchestrator.errors import Forbidden
+from orchestrator.errors import Forbidden, InvalidRequest
 from orchestrator.models.profiles import Profile, ProfileList
 
 router = APIRouter(prefix="/v1/profiles", tags=["profiles"])
@@ -16,7 +16,15 @@ def _may_read(request: Request, name: str) -> bool:
 @router.put("/{name}")
 async def put_profile(request: Request, name: Id, body: Profile) -> Profile:
     """Replaces it whole. `secrets`, `network.allow` and `env` also reach its running conversations."""
-    await as_role(request).context.profiles.put(name, body)
+    context = as_role(request).context
+    for variable, value in body.env.items():
+        for secret in context.vault.latest.values():
+            if not secret.revoked_at and secret.value.strip() in value:
+                raise InvalidRequest(
+                    f"env.{variable} holds the value of the secret {secret.name}, and `env` is stored in "
+                    "clear. Name it in `secrets` instead."
+                )
+    await context.profiles.put(name, body)
     return body
 
 

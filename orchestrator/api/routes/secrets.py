@@ -14,13 +14,10 @@ router = APIRouter(prefix="/v1", tags=["secrets"])
 async def put_secret(request: Request, name: Id, body: SecretUpdate) -> SecretStored:
     """Again is a rotation, in force for every action and request that begins after it returns."""
     vault, key = as_role(request, "rotate").context.vault, caller(request)
-    if key.role == "rotate":
-        if name not in key.secrets or "hosts" in body.model_fields_set:
-            raise Forbidden(f"Your key may only give new values to: {', '.join(key.secrets) or 'no secret'}.")
-        if not (latest := vault.latest.get(name)) or latest.revoked_at:
-            raise Forbidden(f"{name} is not in force. Only an admin may create it, or undo its revocation.")
+    if key.role == "rotate" and (name not in key.secrets or "hosts" in body.model_fields_set):
+        raise Forbidden(f"Your key may only give new values to: {', '.join(key.secrets) or 'no secret'}.")
     check_destinations(body.hosts or (), binding=True)
-    return await vault.put(name, body)
+    return await vault.put(name, body, rotate_only=key.role == "rotate")
 
 
 @router.get("/secrets")
