@@ -1,6 +1,7 @@
 """python -m tests.faults --kills N --seed S"""
 
 import argparse
+import signal
 import sys
 import time
 
@@ -21,7 +22,11 @@ def progress(service, findings, counts):
         print(f"{time.monotonic() - began:5.0f} s: {tally}, {len(findings)} findings", flush=True)
 
 
-findings, counts = chaos.run(options.kills, options.seed, clients=options.clients, progress=progress)
+interrupts = []
+signal.signal(signal.SIGTERM, lambda *_: interrupts.append(True))  # It then ends early, with all its checks.
+findings, counts = chaos.run(
+    options.kills, options.seed, clients=options.clients, progress=progress, until=lambda _: interrupts
+)
 for name, count in sorted(counts.items()):
     print(f"{count:8} {name}")
 for finding in findings:
