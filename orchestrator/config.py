@@ -37,6 +37,7 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(8750, ge=0, le=65535)
     root_path: str = ""
+    preview_url: str | None = Field(None, pattern=r"^https?://\*(\.[a-z0-9-]+)+(:\d+)?/?$")
     exit_when_idle: PositiveFloat | None = None
 
     database_url: SecretStr | None = None
@@ -62,6 +63,8 @@ class Settings(BaseSettings):
     max_running_actions: PositiveInt = 1000
     max_queued_actions: PositiveInt = 1000
     max_request_size: ByteSize = ByteSize(32 << 20)
+    max_snapshots: PositiveInt = 100
+    max_snapshot_size: ByteSize = ByteSize(4 << 30)
 
     @field_validator("state_dir", "master_key_file")
     @classmethod

@@ -62,6 +62,12 @@ class Session:
         shells = (self._spare, self._startup.shell, None if self._running else self._shell)
         return {shell.child.pid for shell in shells if shell}
 
+    async def heritage(self) -> tuple[list[str], dict[str, str], State]:
+        """For another bash: the program, its environment, and the state that the last action left."""
+        while not (self._free.is_set or self._running):
+            await Wait(self._free, deadline=monotonic() + 0.01)
+        return self._bash, startup.inherited(self._environment), self._state
+
     async def run(self, job: Job, cwd: str | None) -> int:
         """The command's exit code. Raises Stopped, once all that it started is dead."""
         while not self._free.is_set:

@@ -3,6 +3,7 @@
     ld.so, lib/*.so*     this machine's loader, and the libraries of the programs in bin/
     bin/python, bash     they start only through that loader
     lib/python3.N/       bytecode and extensions: part of the standard library, httptools, the executor
+    plugins/             source that runs on the image's own Python
     tools/, locale/      what commands are lent if the image lacks it
 
 `python -m orchestrator.backends.bundle DEST` writes one, and needs only the standard library and httptools.
@@ -91,6 +92,8 @@ def write(dest: Path) -> None:
         f"{_MODULES}/httptools/__init__.py": "",
         f"{_MODULES}/httptools/parser/__init__.py": "",
     }
+    for source in Path(action_executor.__file__).with_name("plugins").glob("*.py"):
+        texts[f"plugins/sandbox_plugins/{source.name}"] = source.read_text("utf-8")
     for name, text in texts.items():
         _place(dest / name).write_text(text)
     for locale in sorted(Path("/usr/lib/locale").glob("C.[uU][tT][fF]*8"))[:1]:
