@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import logging
-import os
 import resource
 import socket
 import time
@@ -138,9 +137,7 @@ async def _assemble(
 
     lease = Lease(store, settings.advertise_url or url, settings.lease_seconds)
     database_url = store.engine.url.render_as_string() if store.shared else None
-    own = OwnAddresses(
-        lease, [u for u in (url, settings.url, database_url, os.environ.get("DOCKER_HOST")) if u]
-    )
+    own = OwnAddresses(lease, [u for u in (url, settings.url, database_url, *backend.urls) if u])
     await own.resolve()
     context = Context(
         settings=settings,

@@ -55,7 +55,9 @@ class Settings(BaseSettings):
     disk_check_interval: PositiveFloat = 10
 
     kubernetes_namespace: str | None = None
+    kubernetes_config: Path | None = None
     kubernetes_context: str | None = None
+    kubernetes_labels: dict[str, str] = {}
     kubernetes_canary: str | None = None
     kubernetes_allow_unenforced_network_policy: bool = False
 
@@ -66,7 +68,7 @@ class Settings(BaseSettings):
     max_snapshots: PositiveInt = 100
     max_snapshot_size: ByteSize = ByteSize(4 << 30)
 
-    @field_validator("state_dir", "master_key_file")
+    @field_validator("state_dir", "master_key_file", "kubernetes_config")
     @classmethod
     def _absolute(cls, path: Path | None) -> Path | None:
         return path and path.expanduser().absolute()

@@ -87,6 +87,8 @@ class Backend(Protocol):
     stop_keeps_files: bool
     """If not, `stop` is never called: a pause removes the sandbox, and idle pause is off."""
     has_host_image: bool
+    urls: tuple[str, ...]
+    """Where the engine listens on a network. No sandbox may reach these through the proxy."""
 
     async def identity(self) -> str:
         """Tells this engine from any other, and outlasts its restarts. Cheap once it has answered."""

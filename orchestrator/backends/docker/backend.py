@@ -44,6 +44,7 @@ class DockerBackend:
 
     def __init__(self, engine: Engine, settings: Settings, installation: str) -> None:
         self.has_host_image = False
+        self.urls = (engine.address,) if engine.address.startswith("http") else ()
         self._engine, self._installation, self._timeout = engine, installation, settings.engine_timeout
         self._folder = settings.state_dir / "docker" / installation
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)

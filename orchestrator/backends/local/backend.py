@@ -35,6 +35,7 @@ class LocalBackend:
     name = "local"
     stop_keeps_files = True
     has_host_image = True
+    urls: tuple[str, ...] = ()
 
     def __init__(self, bubblewrap: Bubblewrap, settings: Settings, installation: str) -> None:
         self._bubblewrap, self._cgroups = bubblewrap, cgroups.Cgroups.find(installation)
