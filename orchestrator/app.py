@@ -150,7 +150,6 @@ async def _assemble(
         backend=backend,
         images=Images(backend),
         proxy=Proxy(authority, is_own=own),
-        certificate=authority.certificate_pem,
         running_actions=asyncio.Semaphore(settings.max_running_actions),
     )
     registry = Registry(context)

@@ -27,7 +27,5 @@ class Context:
     backend: Backend
     images: Images
     proxy: Proxy
-    certificate: str
-    """Of the authority that the proxy opens TLS with."""
     running_actions: asyncio.Semaphore
     creates: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(16))

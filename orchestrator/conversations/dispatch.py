@@ -155,7 +155,7 @@ class Dispatch:
             if not job.sent and (refusal := await self._refusal(executor, entitled.problem)):
                 return refusal
             await self._link.access.grant(entitled.shares, job.seq)
-            if entitled.rules.bindings and not self._link.trusts_us:
+            if entitled.trust and not self._link.trusts_us:
                 await executor.activate(self._link.activation())
                 self._link.trusts_us = True
             if not job.sent and entitled.revision != self._context.catalog.revision:

@@ -35,7 +35,6 @@ class Held:
         self.lane = Lane(context, ledger, self.link, open_jobs)
         self.reconciler = Reconciler(context, ledger, self.link, self.lane)
         self._task = asyncio.create_task(self._run())
-        self._rechecks: set[asyncio.Task[None]] = set()
         ledger.on_lost.append(self._close)
 
     async def _run(self) -> None:
@@ -49,12 +48,9 @@ class Held:
         self.link.detach()
 
     def on_catalog_change(self) -> None:
-        """A secret or a profile changed, which may end what the sandbox holds or has open."""
+        """A secret or a profile changed, which may end what the sandbox holds."""
         if self.link.unfit():
             self.link.wake.notify()
-        if self.link.gateway.connections:
-            self._rechecks.add(task := asyncio.create_task(self.link.gateway.recheck()))
-            task.add_done_callback(self._rechecks.discard)
 
     @property
     def record(self) -> Record:

@@ -42,7 +42,7 @@ class Link:
 
     def activation(self) -> "Activation":
         placement = self._ledger.record.placement
-        trust = self._context.certificate if self.access.current().rules.bindings else None
+        trust = self.access.current().trust
         return {"workdir": placement.workdir, "file_size_limit": placement.limits.disk, "trust": trust}
 
     def attach(self, executor: Executor) -> None:
