@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from orchestrator.client.connections import CHUNK, Body, WholeFile
 from orchestrator.client.lifecycle import Handle
-from orchestrator.client.runtimes import CHUNK, Body
 from orchestrator.client.session import Retry, new_id, parse, target
 from orchestrator.client.twins import operation
 from orchestrator.errors import OrchestratorError
@@ -47,11 +47,18 @@ class Files(Handle):
     ) -> Transfer:
         """Writes bytes, a local file or an open binary file to `path`. An executable file stays one."""
         with ExitStack() as stack:
+            whole = None
             if isinstance(source, str | os.PathLike):
                 source = stack.enter_context(open(source, "rb"))
-                if mode is None and (own := os.fstat(source.fileno()).st_mode) & stat.S_IXUSR:
-                    mode = own & 0o777
+                own = os.fstat(source.fileno())
+                if mode is None and own.st_mode & stat.S_IXUSR:
+                    mode = own.st_mode & 0o777
+                # A small size may be made up, as in /proc and /sys.
+                if stat.S_ISREG(own.st_mode) and own.st_size > CHUNK:
+                    whole = WholeFile(source, own.st_size)
             route = target(self._path + "/files", path=path, mode=None if mode is None else f"{mode:o}")
+            if whole:
+                return await self._put(route, lambda: whole)
             if isinstance(source, bytes | bytearray | memoryview):
                 content = bytes(source)
                 if len(content) <= CHUNK:
@@ -130,7 +137,6 @@ class Files(Handle):
         while True:
             try:
                 async with await self._session.pool.send("GET", route) as reply:
-                    reply.expect_bulk()
                     while (piece := await reply.read()) is not None:
                         written = True
                         if isinstance(sink, io.BytesIO):

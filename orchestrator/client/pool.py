@@ -6,19 +6,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
-import httpcore
-
+from orchestrator.client.connections import Body, Broken, Connection, Headers, NotSent, WholeFile
 from orchestrator.client.endpoints import Endpoint, Locator
 from orchestrator.client.errors import ConnectionLost, Unreachable
 from orchestrator.client.local import Address
-from orchestrator.client.runtimes import CHUNK, CONNECT_SECONDS, Body, Connection, Runtime
+from orchestrator.client.runtimes import Runtime
 from orchestrator.errors import ConfigError, OrchestratorError, OverCapacity, TooLarge, Unauthorized
 
-Headers = tuple[tuple[bytes, bytes], ...]
-
 MAX_IDLE = 1000
-_NOT_SENT = (httpcore.ConnectError, httpcore.ConnectTimeout, httpcore.ProxyError)
-_BROKEN = (*_NOT_SENT, httpcore.NetworkError, httpcore.TimeoutException, httpcore.RemoteProtocolError)
 # What a reply that is not the service's own means: an ingress sent it.
 _BY_STATUS: dict[int, type[OrchestratorError]] = {
     401: Unauthorized,
@@ -30,9 +25,9 @@ _BY_STATUS: dict[int, type[OrchestratorError]] = {
 }
 
 
-def _broken(error: Exception, endpoint: Endpoint) -> OrchestratorError:
-    cause = (str(error) or type(error).__name__).rstrip(".")
-    if isinstance(error, _NOT_SENT):
+def _broken(error: Broken, endpoint: Endpoint) -> OrchestratorError:
+    cause = str(error).rstrip(".")
+    if isinstance(error, NotSent):
         return Unreachable(f"Cannot reach {endpoint.url}: {cause}. Check the URL, and that the server runs.")
     return ConnectionLost(f"Lost the connection to {endpoint.url}: {cause}.")
 
@@ -49,29 +44,20 @@ class Exchange:
     async def send(
         self, method: str, target: str, headers: Headers, body: Body, timeout: float | None
     ) -> None:
-        url, whole = self._endpoint.url, isinstance(body, bytes)
         framing = (
             (b"Content-Length", b"%d" % len(body))
-            if isinstance(body, bytes)
+            if isinstance(body, bytes | WholeFile)
             else (b"Transfer-Encoding", b"chunked")
         )
-        request = httpcore.Request(
-            method,
-            httpcore.URL(
-                scheme=url.origin.scheme, host=url.origin.host, port=url.port, target=url.prefix + target
-            ),
-            content=body if whole else None,
-            extensions={"timeout": {"connect": CONNECT_SECONDS, "read": timeout}},
-        )
-        request.headers = [*self._endpoint.headers, *headers, framing]
         try:
-            self.status = (await self._connection.send(request, body)).status
+            headers = (*self._endpoint.headers, *headers, framing)
+            self.status = await self._connection.send(method, target, headers, body, timeout)
             self._pool.answered = True
             if self.status >= 300:
                 raise self._refusal(await self.read_all())
         except BaseException as error:
             await self.close()
-            if isinstance(error, _BROKEN):
+            if isinstance(error, Broken):
                 raise _broken(error, self._endpoint) from error
             raise
 
@@ -85,18 +71,13 @@ class Exchange:
                 f"Check the URL and any proxy in between. It said: {body[:200].decode(errors='replace')!r}"
             )
 
-    def expect_bulk(self) -> None:
-        """Reads in large pieces, which would slow small replies."""
-        self._connection.link.READ_NUM_BYTES = CHUNK
-
     async def read(self) -> bytes | None:
         """The next piece, or None at the end."""
         try:
             piece = await self._connection.read()
-        except _BROKEN as error:
+        except Broken as error:
             raise _broken(error, self._endpoint) from error
         if piece is None:
-            vars(self._connection.link).pop("READ_NUM_BYTES", None)
             self._open = not self._pool.keep(self._endpoint, self._connection)
             await self.close()
         return piece
@@ -161,9 +142,7 @@ class Pool:
                 endpoint, connection = self._idle.pop()
             except IndexError:
                 return None
-            link = connection.link
-            # httpcore's own pool, used for TLS and proxies, checks for itself.
-            if not hasattr(link, "has_expired") or (link.is_idle() and not link.has_expired()):
+            if connection.is_reusable():
                 return endpoint, connection
             await connection.close()
 
@@ -181,7 +160,7 @@ class Pool:
     async def _connect(self, endpoint: Endpoint) -> Connection:
         try:
             connection = await self._runtime.connect(endpoint.url)
-        except _BROKEN as error:
+        except Broken as error:
             raise _broken(error, endpoint) from error
         # Had the server died meanwhile, anyone might be listening on its port.
         if endpoint.local and endpoint.local != self.locator.server.find():

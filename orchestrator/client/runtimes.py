@@ -1,46 +1,23 @@
-"""All that differs between blocking and async: connections, sleeping, and work on local files.
-
-Requests go straight to httpx's transport, httpcore, one connection at a time. The layers above it cost
-more than the rest of a call, and its pool looks at every connection for every request.
-"""
+"""All that differs between blocking and async: sockets, sleeping, and work on local files."""
 
 import os
 import socket
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Protocol, TypeVar
 
-import httpcore
-
+from orchestrator.client.connections import CHUNK as CHUNK
+from orchestrator.client.connections import (
+    CONNECT_SECONDS,
+    Broken,
+    Connection,
+    NotSent,
+    PlainConnection,
+    WholeFile,
+)
 from orchestrator.client.endpoints import Url
 
 T = TypeVar("T")
-Body = bytes | Iterator[bytes]
-
-CHUNK = 1 << 20
-CONNECT_SECONDS = 10
-# Shorter than the server's, or a request could meet a connection that is just being closed.
-KEEP_ALIVE_SECONDS = 50
-# A reply may take hours, so only probes can tell that its server's host is gone.
-SOCKET_OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
-    (socket.IPPROTO_TCP, getattr(socket, name), value)
-    for name, value in {"TCP_KEEPIDLE": 20, "TCP_KEEPALIVE": 20, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}.items()
-    if hasattr(socket, name)
-]
-
-
-class Connection(Protocol):
-    """Carries one request at a time, and raises httpcore's errors."""
-
-    link: Any
-
-    async def send(self, request: httpcore.Request, body: Body) -> httpcore.Response:
-        """Returns when the reply's headers have arrived."""
-
-    async def read(self) -> bytes | None:
-        """The next piece of the reply. None at its end, which readies the connection for another request."""
-
-    async def close(self) -> None: ...
 
 
 class Runtime(Protocol):
@@ -58,36 +35,42 @@ class Runtime(Protocol):
         """Runs it to its end, even if the calling task is cancelled meanwhile."""
 
 
-def _layered(url: Url) -> dict[str, Any] | None:
-    """Arguments for httpcore's own pool, which is what knows TLS and proxies. None if neither is needed."""
-    if not (url.tls or url.proxy):
-        return None
-    return {
-        "ssl_context": url.tls,
-        "proxy": url.proxy,
-        "keepalive_expiry": KEEP_ALIVE_SECONDS,
-        "socket_options": SOCKET_OPTIONS,
-    }
+def _dial(url: Url) -> socket.socket:
+    try:
+        return socket.create_connection((url.host, url.port), CONNECT_SECONDS)
+    except OSError as error:
+        raise NotSent(error) from error
 
 
-class BlockingConnection:
-    def __init__(self, link: httpcore.HTTP11Connection | httpcore.ConnectionPool) -> None:
-        self.link = link
+class BlockingChannel:
+    def __init__(self, connected: socket.socket) -> None:
+        self.socket = connected
 
-    async def send(self, request: httpcore.Request, body: Body) -> httpcore.Response:
-        if not isinstance(body, bytes):
-            request.stream = body
-        self._response = self.link.handle_request(request)
-        self._pieces = self._response.iter_stream()
-        return self._response
+    async def send(self, data: bytes) -> None:
+        try:
+            self.socket.settimeout(None)
+            self.socket.sendall(data)
+        except OSError as error:
+            raise Broken(error) from error
 
-    async def read(self) -> bytes | None:
-        if (piece := next(self._pieces, None)) is None:
-            self._response.close()
-        return piece
+    async def send_file(self, body: WholeFile) -> None:
+        body.file.seek(0)
+        try:
+            sent = self.socket.sendfile(body.file, 0, body.size)
+        except (ConnectionError, TimeoutError) as error:
+            raise Broken(error) from error
+        body.check(sent)
 
-    async def close(self) -> None:
-        self.link.close()
+    async def receive(self, size: int, timeout: float | None) -> bytes:
+        try:
+            if timeout:
+                self.socket.settimeout(timeout)
+            return self.socket.recv(size)
+        except OSError as error:
+            raise Broken(error) from error
+
+    async def next_piece(self, pieces: Iterator[bytes]) -> bytes | None:
+        return next(pieces, None)
 
 
 class BlockingRuntime:
@@ -95,10 +78,11 @@ class BlockingRuntime:
         return os.getpid()
 
     async def connect(self, url: Url) -> Connection:
-        if options := _layered(url):
-            return BlockingConnection(httpcore.ConnectionPool(**options))
-        stream = httpcore.SyncBackend().connect_tcp(url.host, url.port, CONNECT_SECONDS, None, SOCKET_OPTIONS)
-        return BlockingConnection(httpcore.HTTP11Connection(url.origin, stream, KEEP_ALIVE_SECONDS))
+        if url.tls or url.proxy:
+            from orchestrator.client.layered import BlockingLayered
+
+            return BlockingLayered(url)
+        return PlainConnection(url, BlockingChannel(_dial(url)))
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -110,62 +94,80 @@ class BlockingRuntime:
         await cleanup
 
 
-class AsyncConnection:
-    def __init__(
-        self, link: httpcore.AsyncHTTP11Connection | httpcore.AsyncConnectionPool, runtime: Runtime
-    ) -> None:
-        self.link, self._runtime = link, runtime
+class AsyncChannel:
+    def __init__(self, connected: socket.socket, runtime: "AsyncRuntime") -> None:
+        self.socket, self._runtime = connected, runtime
+        self._loop = runtime.asyncio.get_running_loop()
 
-    async def _produce(self, body: Iterator[bytes]) -> AsyncIterator[bytes]:
-        while (piece := await self._runtime.offload(next, body, None)) is not None:
-            yield piece
+    async def send(self, data: bytes) -> None:
+        try:
+            await self._loop.sock_sendall(self.socket, data)
+        except OSError as error:
+            raise Broken(error) from error
 
-    async def send(self, request: httpcore.Request, body: Body) -> httpcore.Response:
-        if not isinstance(body, bytes):
-            request.stream = self._produce(body)
-        self._response = await self.link.handle_async_request(request)
-        self._pieces = self._response.aiter_stream()
-        return self._response
+    async def send_file(self, body: WholeFile) -> None:
+        pieces = iter(body)
+        while piece := await self.next_piece(pieces):
+            await self.send(piece)
 
-    async def read(self) -> bytes | None:
-        if (piece := await anext(self._pieces, None)) is None:
-            await self._response.aclose()
-        return piece
+    async def receive(self, size: int, timeout: float | None) -> bytes:
+        try:
+            data: bytes = await self._runtime.asyncio.wait_for(
+                self._loop.sock_recv(self.socket, size), timeout
+            )
+            return data
+        except OSError as error:
+            raise Broken(str(error) or "timed out") from error
 
-    async def close(self) -> None:
-        await self.link.aclose()
+    async def next_piece(self, pieces: Iterator[bytes]) -> bytes | None:
+        return await self._runtime.next_piece(pieces)
 
 
 class AsyncRuntime:
     def __init__(self) -> None:
         import asyncio  # Here, so that the blocking client and the CLI never load it.
 
-        self._asyncio = asyncio
+        self.asyncio = asyncio
 
     def owner(self) -> object:
-        return self._asyncio.get_running_loop()
+        return self.asyncio.get_running_loop()
 
     async def connect(self, url: Url) -> Connection:
-        if options := _layered(url):
-            return AsyncConnection(httpcore.AsyncConnectionPool(**options), self)
-        backend = httpcore.AnyIOBackend()
-        stream = await backend.connect_tcp(url.host, url.port, CONNECT_SECONDS, None, SOCKET_OPTIONS)
-        return AsyncConnection(httpcore.AsyncHTTP11Connection(url.origin, stream, KEEP_ALIVE_SECONDS), self)
+        if url.tls or url.proxy:
+            from orchestrator.client.layered import AsyncLayered
+
+            return AsyncLayered(url, self.next_piece)
+        try:
+            async with self.asyncio.timeout(CONNECT_SECONDS):
+                loop = self.asyncio.get_running_loop()
+                transport, _ = await loop.create_connection(self.asyncio.Protocol, url.host, url.port)
+            # The loop has resolved the name and tried each address. Its transport is of no further use.
+            try:
+                connected = socket.socket(fileno=os.dup(transport.get_extra_info("socket").fileno()))
+            finally:
+                transport.abort()
+        except OSError as error:
+            raise NotSent(str(error) or "timed out") from error
+        connected.setblocking(False)
+        return PlainConnection(url, AsyncChannel(connected, self))
+
+    async def next_piece(self, pieces: Iterator[bytes]) -> bytes | None:
+        return await self.offload(next, pieces, None)
 
     async def sleep(self, seconds: float) -> None:
-        await self._asyncio.sleep(seconds)
+        await self.asyncio.sleep(seconds)
 
     async def offload(self, function: Callable[..., T], *args: Any) -> T:
-        result: T = await self._asyncio.to_thread(function, *args)
+        result: T = await self.asyncio.to_thread(function, *args)
         return result
 
     async def shield(self, cleanup: Coroutine[Any, Any, None]) -> None:
-        task = self._asyncio.create_task(cleanup)
+        task = self.asyncio.create_task(cleanup)
         cancelled = None
         while not task.done():
             try:
-                await self._asyncio.wait([task])
-            except self._asyncio.CancelledError as error:
+                await self.asyncio.wait([task])
+            except self.asyncio.CancelledError as error:
                 cancelled = error
         task.result()
         if cancelled:
