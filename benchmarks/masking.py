@@ -6,6 +6,7 @@ python -m benchmarks.masking    (from the repository's root; the downloads need 
 import asyncio
 import base64
 import json
+import multiprocessing
 import os
 import random
 import socket
@@ -13,8 +14,10 @@ import string
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from multiprocessing.connection import Connection
 from pathlib import Path
 from statistics import median
 
@@ -90,7 +93,7 @@ def measure_masking(count: int, pairs: list[tuple[str, str]], samples: dict[str,
             for work in (partial(masker.mask, data), partial(stream, masker, data))
         )
         print(f"  {name:24}{whole:6.0f} MB/s whole {streamed:6.0f} MB/s in 64 KiB chunks")
-    tiny = cpu_seconds(lambda: [masker.mask_text("hello\n") for _ in range(100_000)])
+    tiny = cpu_seconds(lambda: [masker.mask_text("hello, world\n") for _ in range(100_000)])
     print(f"  a short line takes {tiny * 10:.1f} µs")
     rotated, costs = masker, []
     for pair in pairs[count : count + 200]:
@@ -128,19 +131,38 @@ async def download(url: str, trust: Path, proxy: Proxy, rules: Rules | None) -> 
         return float(await curl) / 1e6
 
 
+def serve_origins(folder: str, pipe: Connection) -> None:
+    with Origin(folder) as tls, Origin(folder, tls=False) as plain:
+        pipe.send((tls.url("127.0.0.1"), plain.url("127.0.0.1"), tls.ca_file))
+        pipe.recv()
+
+
+@contextmanager
+def origins(folder: str) -> Iterator[tuple[str, str, Path]]:
+    """In a process of their own, so that they do not take turns with the proxy."""
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.get_context("spawn").Process(target=serve_origins, args=(folder, theirs))
+    process.start()
+    try:
+        yield ours.recv()
+    finally:
+        process.kill()
+        process.join()
+
+
 async def measure_downloads(masker: Masker, pair: tuple[str, str]) -> None:
     print(f"\ncurl, {DOWNLOAD >> 20} MiB on loopback")
     listed = Rules("benchmark", ("127.0.0.1",), (), masker)
     bound = Rules("benchmark", (), (Binding(pair[0], 1, "placeholder", pair[1], ("127.0.0.1",)),), masker)
-    with tempfile.TemporaryDirectory() as folder, Origin(folder) as tls, Origin(folder, tls=False) as plain:
-        os.environ.update(SSL_CERT_FILE=str(tls.ca_file), no_proxy="*")
+    with tempfile.TemporaryDirectory() as folder, origins(folder) as (tls, plain, roots):
+        os.environ.update(SSL_CERT_FILE=str(roots), no_proxy="*")
         authority = Authority(Authority.generate())
         trust = Path(folder, "trust.pem")
-        trust.write_text(tls.ca_file.read_text() + authority.certificate_pem)
+        trust.write_text(roots.read_text() + authority.certificate_pem)
         proxy = Proxy(authority, is_own=lambda address, port: False)
         cases = (("HTTPS", tls, listed), ("HTTP", plain, listed), ("HTTPS to a bound host", tls, bound))
         for name, origin, rules in cases:
-            fetch = partial(download, f"{origin.url('127.0.0.1')}/bytes/{DOWNLOAD}", trust, proxy)
+            fetch = partial(download, f"{origin}/bytes/{DOWNLOAD}", trust, proxy)
             turns = [(await fetch(None), await fetch(rules)) for _ in range(3)]
             direct, proxied = map(median, zip(*turns, strict=True))
             print(f"  {name:24}{proxied:6.0f} MB/s, direct {direct:6.0f}: ratio {proxied / direct:.2f}")

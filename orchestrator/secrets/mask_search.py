@@ -42,12 +42,15 @@ class Sieve:
             if (shape := (len(form), encoded)) not in (shapes := self._heads.get(form[:HEAD], ())):
                 self._heads[form[:HEAD]] = (*shapes, shape)
         words = numpy.ndarray((len(self._heads), _WORD), "u8", b"".join(self._heads), strides=(HEAD, 1))
-        bits = min(max(words.size.bit_length() + 4, 16), 23)
+        bits = min(max(words.size.bit_length() + 8, 16), 23)
         self._filters = []
         for multiplier in map(numpy.uint64, _MULTIPLIERS):
             table = numpy.zeros(1 << bits, bool)
             table[words * multiplier >> numpy.uint64(64 - bits)] = True
-            self._filters.append((multiplier, numpy.uint64(64 - bits), table))
+            # As bits, a year of values still fits the processor's cache.
+            self._filters.append(
+                (multiplier, numpy.uint64(64 - bits), numpy.packbits(table, bitorder="little"))
+            )
 
     def find(self, data: bytes) -> Iterator[Candidate]:
         if len(data) < HEAD:
@@ -65,8 +68,11 @@ class Sieve:
         for first in range(0, len(every), 1 << 14):
             words, passed = every[first : first + (1 << 14)], None
             for multiplier, shift, table in self._filters:
-                kept = table.take((words * multiplier >> shift).view("i8")).nonzero()[0]
+                bit = (words * multiplier >> shift).view("i8")
+                kept = (table.take(bit >> 3) >> (bit.astype("u1") & 7) & 1).view(bool).nonzero()[0]
                 words, passed = words[kept], kept if passed is None else passed[kept]
+                if not len(kept):
+                    break
             for word in () if passed is None else passed.tolist():
                 at = (first + word) * _WORD
                 yield from range(max(at - _WORD + 1, 0), at + 1)

@@ -71,6 +71,8 @@ def test_listing_pages_through_what_matches(client):
 
 def test_errors_are_typed(service, client, shared):
     with pytest.raises(errors.ConversationNotFound):
+        client.attach("no-such-thing")
+    with pytest.raises(errors.InvalidRequest, match="pattern"):
         client.attach("no?such#thing")
     with pytest.raises(errors.ProfileNotFound):
         client.create(profile=unique())
