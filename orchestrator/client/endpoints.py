@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote, urlsplit
 
-import httpcore
-
 from orchestrator import locations
 from orchestrator.client.local import Address, LocalServer
 from orchestrator.errors import ConfigError
@@ -25,7 +23,7 @@ class Url:
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
                 raise ValueError
             self.port = parts.port or (443 if parts.scheme == "https" else 80)
-            self.origin = httpcore.Origin(parts.scheme.encode(), parts.hostname.encode("idna"), self.port)
+            parts.hostname.encode("idna")  # As the resolver will.
             self.authority = parts.netloc.encode("idna")
         except ValueError:
             raise ConfigError(
@@ -41,8 +39,8 @@ class Url:
         return str(self).replace("//localhost:", "//127.0.0.1:") == str(other)
 
     @cached_property
-    def proxy(self) -> httpcore.Proxy | None:
-        """The environment's proxy, which could not reach our loopback."""
+    def proxy(self) -> tuple[str, tuple[str, str] | None] | None:
+        """URL and credentials of the environment's proxy, which could not reach our loopback."""
         try:
             loopback = ip_address(self.host).is_loopback or ip_address(self.host).is_unspecified
         except ValueError:
@@ -56,7 +54,7 @@ class Url:
             return None
         parts = urlsplit(named if "://" in named else f"http://{named}")
         auth = (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
-        return httpcore.Proxy(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", auth)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", auth
 
     @cached_property
     def tls(self) -> "SSLContext | None":

@@ -35,7 +35,7 @@ class _Layered:
         self._url = url
         self._options: dict[str, Any] = {
             "ssl_context": url.tls,
-            "proxy": url.proxy,
+            "proxy": url.proxy and httpcore.Proxy(*url.proxy),
             "keepalive_expiry": KEEP_ALIVE_SECONDS,
             "socket_options": SOCKET_OPTIONS,
         }
