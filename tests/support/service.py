@@ -12,7 +12,9 @@ from pathlib import Path
 import httpx
 
 from orchestrator import Client
+from tests.support import cluster
 from tests.support.images import IMAGE
+from tests.support.leaks import assert_no_leaks
 from tests.support.waiting import until
 
 
@@ -96,7 +98,7 @@ class Service:
     def close(self):
         """Leaves nothing behind, whatever the test did."""
         try:
-            if self.settings["backend"] != "docker" and self.process and self.process.poll() is None:
+            if self.settings["backend"] == "local" and self.process and self.process.poll() is None:
                 with self.client() as client:
                     for conversation in list(client.conversations()):
                         client.attach(conversation.id).delete()
@@ -104,6 +106,8 @@ class Service:
             self.kill()
             if self.settings["backend"] in ("docker", None) and (self.state_dir / "installation").exists():
                 self._clear_engine()
+            if self.settings["backend"] == "kubernetes" and (self.state_dir / "installation").exists():
+                cluster.clear((self.state_dir / "installation").read_text().strip())
             print(self.log[-20_000:] if self.log_file.exists() else "")
             shutil.rmtree(self.state_dir, ignore_errors=True)
 
@@ -124,4 +128,7 @@ class Service:
             raise
 
     def __exit__(self, *_):
-        self.close()
+        try:
+            assert_no_leaks(self)
+        finally:
+            self.close()
