@@ -12,7 +12,6 @@ from pathlib import Path
 import httpx
 
 from orchestrator import Client
-from tests.support import cluster
 from tests.support.images import IMAGE
 from tests.support.leaks import assert_no_leaks
 from tests.support.waiting import until
@@ -107,6 +106,8 @@ class Service:
             if self.settings["backend"] in ("docker", None) and (self.state_dir / "installation").exists():
                 self._clear_engine()
             if self.settings["backend"] == "kubernetes" and (self.state_dir / "installation").exists():
+                from tests.support import cluster
+
                 cluster.clear((self.state_dir / "installation").read_text().strip())
             print(self.log[-20_000:] if self.log_file.exists() else "")
             shutil.rmtree(self.state_dir, ignore_errors=True)
