@@ -28,6 +28,7 @@ from orchestrator.conversations.pool import Pools
 from orchestrator.conversations.profiles import Profiles
 from orchestrator.conversations.record import Record
 from orchestrator.conversations.registry import Registry
+from orchestrator.conversations.seeding import shelf
 from orchestrator.conversations.service import Conversations
 from orchestrator.conversations.sweep import Sweeper
 from orchestrator.egress.authority import Authority
@@ -218,6 +219,7 @@ async def _run(settings: Settings, store: Store, listener: socket.socket, format
                 services.sweeper.keep_sweeping(),
                 DiskWatch(context, registry).keep_watching(),
                 own.keep_resolving(),
+                shelf(context).keep_tidy(settings.sweep_interval),
                 *([registry.keep_lease()] if store.shared else []),
                 *(
                     [_exit_when_idle(server, gate, services, pools, filling)]

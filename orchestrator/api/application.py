@@ -10,12 +10,23 @@ from starlette.types import ASGIApp
 
 from action_executor.protocol import VERSION
 from orchestrator.api.gate import Gate
-from orchestrator.api.routes import actions, conversations, events, files, keys, profiles, secrets, service
+from orchestrator.api.routes import (
+    actions,
+    conversations,
+    events,
+    files,
+    keys,
+    ports,
+    profiles,
+    secrets,
+    service,
+    snapshots,
+)
 from orchestrator.api.services import Services
 from orchestrator.api.statuses import ErrorReply, error_response
 from orchestrator.errors import OrchestratorError
 
-ROUTES = (actions, files, conversations, events, secrets, profiles, keys, service)
+ROUTES = (actions, files, conversations, events, ports, snapshots, secrets, profiles, keys, service)
 
 
 class Api(FastAPI):

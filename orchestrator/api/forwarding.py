@@ -8,12 +8,13 @@ import httpx
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
+from orchestrator.api.previews import FORWARDED_HOST
+from orchestrator.api.sockets import PER_HOP, Headers, first_of, relay, request_target
 from orchestrator.api.streaming import until_disconnect
 from orchestrator.conversations.registry import Registry
 from orchestrator.errors import Interrupted, Unavailable
 
 FORWARDED = b"x-sandbox-forwarded"
-_PER_HOP = (b"connection", b"keep-alive", b"transfer-encoding", b"expect")
 
 
 class Forwarder:
@@ -37,24 +38,24 @@ class Forwarder:
             await received.wait()
             await until_disconnect(receive)
 
-        tasks = [
-            asyncio.create_task(work)
-            for work in (
-                self._relay(holder[1], scope, body(), send),
-                self._holds(conversation_id, holder),
+        headers = [(FORWARDED, b"1"), *(header for header in scope["headers"] if header[0] not in PER_HOP)]
+        given = dict(scope["headers"])
+        if scope["type"] == "websocket":
+            headers.append((FORWARDED_HOST, given.get(b"host", b"")))
+            work = [relay("ws" + holder[1].removeprefix("http").rstrip("/"), headers, scope, receive, send)]
+        else:
+            if not (has_body := b"content-length" in given or b"transfer-encoding" in given):
+                received.set()
+            work = [
+                self._relay(holder[1], headers, scope, body() if has_body else None, send),
                 client_leaves(),
-            )
-        ]
+            ]
         try:
-            await (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0].pop()
+            await first_of(*work, self._holds(conversation_id, holder))
         except httpx.HTTPError as error:
             raise Interrupted(
                 f"The replica that holds this conversation is away ({error!r}). Send this again."
             ) from None
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
         return True
 
     async def _holds(self, conversation_id: str, holder: tuple[str, str]) -> None:
@@ -67,21 +68,20 @@ class Forwarder:
                 break
         raise Interrupted(f"The replica that held conversation {conversation_id} is gone. Send this again.")
 
-    async def _relay(self, url: str, scope: Scope, body: AsyncIterator[bytes], send: Send) -> None:
+    async def _relay(
+        self, url: str, headers: Headers, scope: Scope, body: AsyncIterator[bytes] | None, send: Send
+    ) -> None:
         request = httpx.Request(
             scope["method"],
-            httpx.URL(url).copy_with(path=scope["path"], query=scope["query_string"] or None),
-            headers=[
-                (FORWARDED, b"1"),
-                *(header for header in scope["headers"] if header[0] not in _PER_HOP),
-            ],
+            url,
+            headers=headers,
             content=body,
-            extensions={"timeout": {"connect": 3}},
+            extensions={"timeout": {"connect": 3}, "target": request_target(scope)},
         )
         reply = await self._transport.handle_async_request(request)
         try:
             headers = [
-                (name.lower(), value) for name, value in reply.headers.raw if name.lower() not in _PER_HOP
+                (name.lower(), value) for name, value in reply.headers.raw if name.lower() not in PER_HOP
             ]
             await send({"type": "http.response.start", "status": reply.status_code, "headers": headers})
             async for chunk in reply.aiter_raw():

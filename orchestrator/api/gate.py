@@ -6,6 +6,7 @@ import time
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from orchestrator.api import previews
 from orchestrator.api.forwarding import FORWARDED, Forwarder
 from orchestrator.api.services import Services
 from orchestrator.api.statuses import error_response
@@ -46,22 +47,20 @@ class Gate:
 
     async def _pass(self, scope: Scope, receive: Receive, send: Send) -> None:
         services, prefix = self._services, self._settings.root_path.rstrip("/")
+        headers = dict(scope["headers"])
+        forwarder = None if FORWARDED in headers else self._forwarder
+        if token := previews.token_of(scope):
+            return await previews.serve(services, forwarder, token, scope, receive, send)
         # An ingress may strip its prefix or leave it.
         path = scope["path"].removeprefix(prefix) if scope["path"].startswith(prefix + "/") else scope["path"]
         scope.update(services=services, root_path=prefix, path=prefix + path)
         if path == "/healthz":
             return await self._app(scope, receive, send)
-        headers = dict(scope["headers"])
         scheme, _, key = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
         await services.context.catalog.refresh()
         scope["auth"] = services.keys.authenticate(key.strip() if scheme.lower() == "bearer" else "")
         route = _CONVERSATION.match(path)
-        if (
-            route
-            and self._forwarder
-            and FORWARDED not in headers
-            and await self._forwarder.forward(route[1], scope, receive, send)
-        ):
+        if route and forwarder and await forwarder.forward(route[1], scope, receive, send):
             return None
         if not (route and route[2] in _STREAMED):
             receive = self._bounded(receive, headers.get(b"content-length"))

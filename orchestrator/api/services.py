@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, cast
 
 from fastapi import Path, Query, Request
+from starlette.requests import HTTPConnection
 
 from orchestrator.conversations.context import Context
 from orchestrator.conversations.registry import Registry
@@ -31,11 +32,11 @@ Id = Annotated[Name, Path()]
 Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to wait before answering 202.")]
 
 
-def services(request: Request) -> Services:
+def services(request: HTTPConnection) -> Services:
     return cast(Services, request.scope["services"])
 
 
-def caller(request: Request) -> Key:
+def caller(request: HTTPConnection) -> Key:
     return cast(Key, request.scope["auth"])
 
 

@@ -20,13 +20,22 @@ def start(
     profile: options.ProfileName = None,
     allow: options.Allow = None,
     folder: options.Folder = None,
+    repo: Annotated[str | None, Option(metavar="URL", help="Start with a clone of it.")] = None,
+    ref: Annotated[str | None, Option(help="Its branch, tag or commit.")] = None,
+    snapshot: Annotated[str | None, Option(metavar="ID", help="Start with a copy of it.")] = None,
     labels: options.Labels = None,
     as_json: options.Json = False,
 ) -> None:
     """Start a conversation, and print its id."""
     with connect() as client:
         conversation = client.create(
-            id=id, image=image, profile=profile, allow=allow, labels=pairs(labels, "--label")
+            id=id,
+            image=image,
+            profile=profile,
+            allow=allow,
+            labels=pairs(labels, "--label"),
+            repository={"url": repo, "ref": ref} if repo or ref else None,
+            snapshot=snapshot,
         )
         try:
             if folder:

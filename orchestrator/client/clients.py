@@ -5,7 +5,7 @@ import math
 from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import Generic, Self, Unpack
 
-from orchestrator.client import resources
+from orchestrator.client import resources, snapshots
 from orchestrator.client.creation import (
     AsyncConversationBlock,
     ConversationBlock,
@@ -125,6 +125,10 @@ class Client(BaseClient[ConversationHandle], Blocking):
     def keys(self) -> resources.Keys:
         return resources.Keys(self._session)
 
+    @property
+    def snapshots(self) -> snapshots.Snapshots:
+        return snapshots.Snapshots(self._session)
+
     def __enter__(self) -> Self:
         return self
 
@@ -154,6 +158,10 @@ class AsyncClient(BaseClient[AsyncConversationHandle], Awaiting):
     @property
     def keys(self) -> resources.AsyncKeys:
         return resources.AsyncKeys(self._session)
+
+    @property
+    def snapshots(self) -> snapshots.AsyncSnapshots:
+        return snapshots.AsyncSnapshots(self._session)
 
     async def __aenter__(self) -> Self:
         return self

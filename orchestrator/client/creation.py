@@ -15,7 +15,7 @@ from orchestrator.errors import (
     OrchestratorError,
     Unavailable,
 )
-from orchestrator.models.conversations import Conversation
+from orchestrator.models.conversations import Conversation, Repository
 from orchestrator.models.profiles import Resources
 
 H = TypeVar("H", bound=Methods)
@@ -34,6 +34,8 @@ class ConversationOptions(TypedDict, total=False):
     resources: Resources | dict[str, Any] | None
     max_lifetime: float | None
     abandon_after: float | None
+    repository: Repository | dict[str, Any] | None
+    snapshot: str | None
 
 
 class Creation(Generic[H]):

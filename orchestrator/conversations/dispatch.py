@@ -10,7 +10,7 @@ from orchestrator.conversations.context import Context
 from orchestrator.conversations.jobs import Job
 from orchestrator.conversations.ledger import Ledger
 from orchestrator.conversations.link import Link
-from orchestrator.conversations.observations import from_outcome, without_result
+from orchestrator.conversations.observations import observe, without_result
 from orchestrator.errors import EngineUnavailable, SandboxFailed
 from orchestrator.executor_client.client import Executor, Refused
 from orchestrator.executor_client.connection import BadReply, Lost, NotSent
@@ -165,7 +165,8 @@ class Dispatch:
                 "action": {"timeout": self._timeout, "max_output": DEFAULT_MAX_OUTPUT, **job.action},
                 "environment": entitled.environment,
                 "secrets": entitled.secrets,
-                "margin": self._context.vault.masker.margin,
+                # Also enough to tell where a character ends.
+                "margin": max(self._context.vault.masker.margin, 4),
                 "live": False,
             }
         if job.stop:
@@ -189,7 +190,7 @@ class Dispatch:
         if live:
             live.finish()
         limit = None if "content" in outcome.texts else request["action"]["max_output"]
-        fields = from_outcome(outcome, self._context.vault.masker, limit)
+        fields = await observe(outcome, self._context.vault.masker, limit)
         if job.stop and fields["status"] == "cancelled":
             fields["error"] = job.stop.model_dump()
         return fields | {"withheld": self._withheld} if self._withheld else fields

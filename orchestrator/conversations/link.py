@@ -88,7 +88,7 @@ class Link:
         """The executor, if it may be given something new."""
         box = self._ledger.record.sandbox
         current = self.executor and box and box.boot_id == self.executor.boot_id
-        return self.executor if current and not self.unfit() else None
+        return self.executor if current and not (self._ledger.record.seed or self.unfit()) else None
 
     async def ready(self, patience: float) -> Executor:
         """Waits for a usable executor, and raises the reason if none comes."""

@@ -14,6 +14,7 @@ class Step(Enum):
     LOOK = auto()
     START = auto()
     ATTACH = auto()
+    FILL = auto()
     REPLACE = auto()
     BURY = auto()
     GO_IDLE = auto()
@@ -77,6 +78,8 @@ def plan(record: Record, facts: Facts) -> Step:
         return Step.BURY
     if not facts.attached:
         return Step.ATTACH if box.boot_id else Step.START
+    if record.seed:
+        return Step.FILL
     return Step.GO_IDLE if due(facts.idle_at) else Step.WAIT
 
 

@@ -157,7 +157,8 @@ class Provisioner:
             current.boot_id, current.process = hello.boot_id, seen.process
             current.executor_version, current.executor_revision = hello.version, hello.revision
             record.generation, record.image_digest = box.generation, record.image_digest or seen.image_digest
-            record.state, record.reason = "running", record.reason if record.wanted == "paused" else None
+            record.state = "starting" if record.seed else "running"
+            record.reason = record.reason if record.wanted == "paused" else None
             self._ledger.active_at = time.time()
         return True
 

@@ -11,6 +11,7 @@ from orchestrator.conversations.ledger import Change, Ledger
 from orchestrator.conversations.link import Link
 from orchestrator.conversations.plan import Facts, Step, next_deadline, plan
 from orchestrator.conversations.provisioning import Provisioner
+from orchestrator.conversations.seeding import Seeder
 from orchestrator.conversations.teardown import NotYet, Teardown
 from orchestrator.errors import EngineUnavailable, OrchestratorError, Unavailable
 from orchestrator.executor_client.client import Refused
@@ -20,7 +21,7 @@ from orchestrator.models.actions import Problem
 logger = logging.getLogger(__name__)
 
 # These may take long, and leave nothing open when they are cut off. A create is always waited for.
-_INTERRUPTIBLE = (Step.PULL, Step.LOOK, Step.START, Step.ATTACH, Step.GO_IDLE)
+_INTERRUPTIBLE = (Step.PULL, Step.LOOK, Step.START, Step.ATTACH, Step.FILL, Step.GO_IDLE)
 
 
 class Reconciler:
@@ -38,6 +39,7 @@ class Reconciler:
             Step.LOOK: self._provisioner.look,
             Step.START: self._provisioner.start,
             Step.ATTACH: self._provisioner.attach,
+            Step.FILL: Seeder(context, ledger, link).fill,
             Step.BURY: self._provisioner.bury,
             Step.GO_IDLE: self._go_idle,
             Step.STOP: self.teardown.stop,
@@ -184,5 +186,4 @@ class Reconciler:
             if change.before.ending:
                 raise NotYet(str(error))
             change.record.error = Problem(code=error.code, message=str(error))
-            # Nothing can have been put into a workspace whose sandbox never booted.
-            change.want("cancelled" if change.before.generation else "deleted", str(error))
+            change.want("cancelled" if change.before.has_run else "deleted", str(error))

@@ -10,7 +10,7 @@ from action_executor.protocol import VERSION
 from orchestrator.backends.base import Limits, Observed, SandboxSpec
 from orchestrator.errors import ConversationEnded, OrchestratorError
 from orchestrator.models.actions import Problem, Reset
-from orchestrator.models.conversations import Check, Conversation, Receipt, State
+from orchestrator.models.conversations import Check, Conversation, Receipt, Repository, State
 from orchestrator.models.profiles import KubernetesOptions, Mount
 
 Wanted = Literal["running", "paused", "cancelled", "deleted"]
@@ -37,6 +37,14 @@ class Terms(BaseModel):
     expires_at: float | None = None
     retention: float | None = None
     abandon_after: float | None = None
+
+
+class Seed(BaseModel):
+    """What a new workspace is to be filled from."""
+
+    repository: Repository | None = None
+    snapshot: str | None = None
+    """Its key."""
 
 
 class Box(BaseModel):
@@ -75,6 +83,8 @@ class Record(BaseModel):
     image_digest: str | None
     terms: Terms = Terms()
     notices: list[str] = []
+    seed: Seed | None = None
+    """Until the workspace is filled. No action runs before."""
 
     wanted: Wanted = "running"
     purge: bool = False
@@ -100,6 +110,11 @@ class Record(BaseModel):
     @property
     def workspace_name(self) -> str:
         return f"ws-{self.key}"
+
+    @property
+    def has_run(self) -> bool:
+        """Until then, its workspace holds nothing of the user's."""
+        return bool(self.generation and not self.seed)
 
     @property
     def ending(self) -> bool:

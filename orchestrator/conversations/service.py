@@ -18,6 +18,7 @@ from orchestrator.conversations.pool import Pools, blank_record
 from orchestrator.conversations.profiles import terms
 from orchestrator.conversations.record import Record
 from orchestrator.conversations.registry import Registry, Stored, not_found
+from orchestrator.conversations.seeding import seed_for
 from orchestrator.errors import Conflict, ConversationEnded, Forbidden, InvalidRequest, OverCapacity
 from orchestrator.events import log
 from orchestrator.models.conversations import Conversation, ConversationPage, NewConversation, State
@@ -95,9 +96,9 @@ class Conversations:
             raise Conflict(
                 f"Conversation {conversation_id} exists, and was asked for otherwise. Choose another id."
             )
-        if first.record.ending and first.record.generation:
+        if first.record.ending and first.record.has_run:
             raise ConversationEnded(f"Conversation {conversation_id} has ended. Choose another id.")
-        if first.record.generation:
+        if first.record.has_run:
             return await self.get(caller, conversation_id)
         if await self._registry.holder(conversation_id):
             await asyncio.sleep(min(wait, 0.25))
@@ -122,6 +123,7 @@ class Conversations:
         require_secrets(name, profile, context.vault)
         agreed = terms(profile, request, can_idle=context.backend.stop_keeps_files)
         blank = await blank_record(context, name, request.image or image_name, request.resources)
+        blank.seed = await seed_for(context, caller, request, blank.placement)
         masked = {key: context.vault.masker.mask_text(value) for key, value in request.labels.items()}
 
         def assign(change: Change) -> None:
@@ -134,7 +136,7 @@ class Conversations:
             ]:
                 change.jobs.append(lambda db: db.execute(insert(labels), rows))
 
-        if profile.warm and (warm := self._pools.take(blank.pool)):
+        if profile.warm and not blank.seed and (warm := self._pools.take(blank.pool)):
             try:
                 async with warm.ledger.change() as change:
                     if not change.before.ending:
