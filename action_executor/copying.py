@@ -1,4 +1,4 @@
-"""Fills a pod's volumes, from its init containers."""
+"""Fills a pod's volumes."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ from action_executor.protocol import BUNDLE_DIR
 
 
 def install(dest: str) -> None:
-    """Copies the bundle. It may be repeated after an interruption."""
+    """Copies the bundle."""
     os.makedirs(dest, exist_ok=True)
     _copy_contents(BUNDLE_DIR, dest, {})
 

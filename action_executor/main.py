@@ -5,8 +5,9 @@ import sys
 
 USAGE = """usage: serve --token-sha256 HEX --listen boot:PATH|fd:N|tcp:PORT|abstract:NAME
        relay NAME
-       install DEST
-       seed SRC DEST"""
+       pod-prepare WORKSPACE_ID new|old
+       pod-populate WORKSPACE_ID WORKDIR HOME WORKDIR_ON_CLAIM HOME_ON_CLAIM
+       pod-serve TOKEN_SHA256 PORT [ADDRESS:PORT]..."""
 
 
 def main() -> None:
@@ -26,13 +27,20 @@ def main() -> None:
             from action_executor.relay import relay
 
             relay(name)
-        case ["install", dest]:
-            from action_executor.copying import install
+        case ["pod-prepare", workspace_id, age]:
+            from action_executor.pod import prepare
 
-            install(dest)
-        case ["seed", source, dest]:
-            from action_executor.copying import seed
+            prepare(workspace_id, new=age == "new")
+        case ["pod-populate", *arguments]:
+            from action_executor.pod import populate
 
-            seed(source, dest)
+            populate(*arguments)
+        case ["pod-serve", digest, port, *targets]:
+            gc.disable()
+            from action_executor.pod import hold
+            from action_executor.server import serve
+
+            hold(targets)
+            serve(digest, f"tcp:{port}")
         case _:
             sys.exit(USAGE)

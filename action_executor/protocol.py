@@ -18,8 +18,7 @@ PUT, GET /archive?path=P       a folder's contents as a tar stream. PUT answers 
 GET /usage                     -> Usage
 GET /egress                    waits for the next client of PROXY_PORT, answers 101, then carries its bytes
 GET /ports/N                   connects to that port on the sandbox's loopback, answers 101, carries bytes
-POST /probe                    {"targets": [[host, port]], "timeout": S} -> {"answered": [bool]}, where
-                               a refused connection is an answer too
+GET /shell                     answers 101, then frames both ways: an interactive bash on a terminal
 
 File refusals: 404 `file_not_found`, 403 `file_not_permitted`, 400 `not_a_file` or `bad_archive`,
 507 `disk_full`.
@@ -36,6 +35,9 @@ REVISION = 1
 
 BUNDLE_DIR = "/.sandbox/bundle"
 PROXY_PORT = 43128
+# In a pod: where its helpers see the claim and the bundle to be, and two of their exit codes.
+POD_CLAIM_DIR, POD_STAGE_DIR = "/.sandbox/claim", "/.sandbox/stage"
+POD_WRONG_VOLUME, POD_NOT_ISOLATED = 78, 79
 TRUST_FILE = "/tmp/.sandbox-ca.pem"
 
 # The reply to an action is frames: a kind, a length and that many bytes. First, if `live`, any number of
@@ -47,6 +49,10 @@ STDOUT, STDERR, RESULT, TEXT = 1, 2, 3, 4
 LIVE_FRAME_BYTES = 1 << 20
 MAX_OUTPUT = 64 << 20
 MAX_FILE_TEXT = 16 << 20
+# How much of a terminal's latest output its screen is drawn from.
+MAX_REPLAY = 256 << 10
+# The frames of /shell. START has a Request's `environment`, `secrets` and `action`; EXIT has one byte.
+SHELL_START, SHELL_DATA, SHELL_RESIZE, SHELL_EXIT = 1, 2, 3, 4
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -77,7 +83,11 @@ if TYPE_CHECKING:
         live: bool
 
     class Result(TypedDict):
-        """Other keys, such as `exit_code`, become fields of the observation."""
+        """Other keys, such as `exit_code`, become fields of the observation.
+
+        Some only help with masking: the texts `before` and `after` surround `content` or `terminal`,
+        `growing` says that more may follow them, and `first_line` asks for line numbers.
+        """
 
         status: str
         error: NotRequired[dict[str, str]]

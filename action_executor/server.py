@@ -35,6 +35,7 @@ ROUTES = {
     "GET /usage": ("usage", "report"),
     "GET /egress": ("tunnels", "egress"),
     "GET /ports/*": ("tunnels", "port"),
+    "GET /shell": ("terminals", "shell"),
     "POST /probe": ("tunnels", "probe"),
 }
 

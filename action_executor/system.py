@@ -54,6 +54,11 @@ def memory_file() -> int:
     return fd
 
 
+def signal_file(number: int) -> int:
+    """A signalfd, for a signal that is blocked."""
+    return _libc("signalfd", -1, (1 << number - 1).to_bytes(128, "little"), os.O_CLOEXEC)
+
+
 def read_file(path: str) -> bytes:
     """A small file's bytes, or none if it cannot be read. A FIFO in its place does not block."""
     try:

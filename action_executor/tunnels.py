@@ -1,4 +1,4 @@
-"""GET /egress, GET /ports/N and POST /probe."""
+"""GET /egress and GET /ports/N."""
 
 from __future__ import annotations
 
@@ -77,29 +77,3 @@ async def _pump(source: socket, dest: socket, first: bytes, finished: Flag) -> N
     finished.set()
     with Suppress(OSError):
         dest.shutdown(_socket.SHUT_WR)
-
-
-async def probe(connection: Connection, sandbox: Sandbox) -> None:
-    request = await connection.read_json("targets", "timeout")
-    for host, _ in request["targets"]:
-        try:
-            _socket.inet_pton(_socket.AF_INET6 if ":" in host else _socket.AF_INET, host)
-        except OSError:
-            raise bad_request(f"{host} is not a numeric address.") from None
-    answered = [False] * len(request["targets"])
-    tried = [Flag() for _ in answered]
-
-    async def attempt(index: int, host: str, number: int) -> None:
-        try:
-            (await sockets.connect(host, number, request["timeout"])).close()
-            answered[index] = True
-        except OSError as error:
-            answered[index] = isinstance(error, ConnectionRefusedError | ConnectionResetError)
-        finally:
-            tried[index].set()
-
-    for index, (host, number) in enumerate(request["targets"]):
-        loop.spawn(attempt(index, host, number))
-    for flag in tried:
-        await Wait(flag)
-    await connection.reply({"answered": answered})

@@ -8,6 +8,8 @@ from orchestrator.errors import SandboxFailed
 
 DEFAULT_UID = 1000
 DEFAULT_NAME = "sandbox"
+# What dpkg, rpm, apk and pip use, and KILL so that a timeout reaches what changed its user.
+ROOT_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID"]
 # Service accounts name these as their home, but a workspace cannot take their place.
 _NOT_HOMES = {"/", "/bin", "/sbin", "/usr", "/usr/bin", "/usr/sbin", "/etc", "/tmp", "/nonexistent"}
 _NOT_IN = ("/dev", "/proc", "/sys", "/run", "/var/run", "/.sandbox")

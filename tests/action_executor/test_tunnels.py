@@ -14,13 +14,6 @@ server = socket.create_server(("127.0.0.1", 8000))
 open("listening", "w")
 client = server.accept()[0]
 client.sendall(client.makefile("rb").read()[::-1])' &"""
-# Its backlog is full, so the kernel ignores further clients.
-SILENT = """python3 -c '
-import socket, time
-server = socket.create_server(("127.0.0.1", 8000), backlog=0)
-client = socket.create_connection(("127.0.0.1", 8000))
-open("listening", "w")
-time.sleep(600)' &"""
 
 
 def switched(connection):
@@ -57,11 +50,3 @@ def test_a_proxy_client_waits_for_a_connection_that_is_still_there(executor):
         assert tunnel.recv(5) == b"ping\n"
         tunnel.sendall(b"pong")
     assert read_observation(running.getresponse())["stdout"] == "pong"
-
-
-def test_a_probe_counts_a_refusal_as_an_answer_and_silence_as_none(executor):
-    executor.out(SILENT)
-    until(lambda: executor.out("ls"))
-    targets = [["127.0.0.1", PROXY_PORT], ["127.0.0.1", 8001], ["127.0.0.1", 8000]]
-    reply = executor.call("POST", "/probe", {"targets": targets, "timeout": 0.3})
-    assert reply == (200, {"answered": [True, True, False]})

@@ -5,7 +5,7 @@ from typing import Literal
 
 from action_executor.protocol import BUNDLE_DIR
 from orchestrator.backends import bundle, host, processes
-from orchestrator.backends.accounts import clean
+from orchestrator.backends.accounts import ROOT_CAPABILITIES, clean
 from orchestrator.backends.base import (
     CONVERSATION_LABEL,
     HOST_IMAGE,
@@ -25,8 +25,6 @@ HOME_SUFFIX = "-home"
 BOOT_DIR = "/.sandbox/boot"
 BOOT_SOCKET = "socket"
 ABSTRACT_SOCKET = "sandbox-executor"
-# What dpkg, rpm, apk and pip use, and KILL so that a timeout reaches what changed its user.
-ROOT_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID"]
 
 
 def network_name(installation: str) -> str:
