@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from orchestrator.api import previews
 from orchestrator.api.forwarding import FORWARDED, Forwarder
 from orchestrator.api.services import Services
+from orchestrator.api.shortcut import PLAIN_ACTION, post_action
 from orchestrator.api.statuses import error_response
 from orchestrator.errors import TooLarge
 
@@ -64,6 +65,12 @@ class Gate:
             return None
         if not (route and route[2] in _STREAMED):
             receive = self._bounded(receive, headers.get(b"content-length"))
+        if (
+            scope.get("method") == "POST"
+            and not scope["query_string"]
+            and (plain := PLAIN_ACTION.fullmatch(path))
+        ):
+            return await post_action(plain[1], scope, receive, send)
         return await self._app(scope, receive, send)
 
     def _bounded(self, receive: Receive, length: bytes | None) -> Receive:

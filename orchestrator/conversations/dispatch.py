@@ -155,9 +155,8 @@ class Dispatch:
             if not job.sent and (refusal := await self._refusal(executor, entitled.problem)):
                 return refusal
             await self._link.access.grant(entitled.shares, job.seq)
-            if entitled.trust and not self._link.trusts_us:
-                await executor.activate(self._link.activation())
-                self._link.trusts_us = True
+            if entitled.trust and entitled.trust != self._link.trusted:
+                await self._link.activate(executor)
             if not job.sent and entitled.revision != self._context.catalog.revision:
                 return None
             self._withheld = entitled.withheld

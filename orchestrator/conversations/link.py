@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
 
 from action_executor.protocol import REVISION
 from orchestrator.conversations.access import Access
@@ -15,9 +14,7 @@ from orchestrator.errors import EngineUnavailable, Interrupted, OrchestratorErro
 from orchestrator.events.signal import Signal
 from orchestrator.executor_client.client import Executor, Refused
 from orchestrator.executor_client.connection import Lost
-
-if TYPE_CHECKING:
-    from action_executor.protocol import Activation
+from orchestrator.executor_client.replies import Hello
 
 # Long enough to ride through an engine's restart, and short enough to count as a prompt error.
 ENGINE_PATIENCE = 8
@@ -30,7 +27,8 @@ class Link:
         self.access = Access(context, ledger)
         self.gateway = Gateway(context, ledger, self.access)
         self.executor: Executor | None = None
-        self.trusts_us = False
+        self.trusted: str | None = None
+        """The certificates that the executor was last activated with."""
         self.wake = Signal()
         """Wakes the reconciler."""
         self.doubts = 0
@@ -40,13 +38,16 @@ class Link:
         """What the reconciler waits for. It changes too often for the log."""
         self.engine_down_since: float | None = None
 
-    def activation(self) -> "Activation":
-        placement = self._ledger.record.placement
-        trust = self.access.current().trust
-        return {"workdir": placement.workdir, "file_size_limit": placement.limits.disk, "trust": trust}
+    async def activate(self, executor: Executor) -> Hello:
+        placement, trust = self._ledger.record.placement, self.access.current().trust
+        hello = await executor.activate(
+            {"workdir": placement.workdir, "file_size_limit": placement.limits.disk, "trust": trust}
+        )
+        self.trusted = trust
+        return hello
 
     def attach(self, executor: Executor) -> None:
-        self.executor, self.note, self.trusts_us = executor, None, False
+        self.executor, self.note = executor, None
         self.gateway.open(executor, lambda: self.lose(executor))
         self._ledger.changed.notify()
 

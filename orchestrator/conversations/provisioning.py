@@ -145,7 +145,7 @@ class Provisioner:
         return False
 
     async def _greet(self, executor: Executor, box: Box, seen: Observed) -> bool:
-        hello = await asyncio.wait_for(executor.activate(self._link.activation()), _ANSWER_SECONDS)
+        hello = await asyncio.wait_for(self._link.activate(executor), _ANSWER_SECONDS)
         if box.boot_id:
             if hello.boot_id != box.boot_id:
                 await self._retire(box, "the sandbox was restarted from outside")

@@ -43,7 +43,7 @@ def append(db: Connection, key: str, entry: Entry) -> None:
 def read(db: Connection, key: str, after: int, limit: int) -> list[Entry]:
     """At most `limit` events, and no further one once PAGE_BYTES are reached."""
     last, total = after, 0
-    for (size,) in _SIZES(db, {"key": key, "after": after, "last": after + limit}).all():
+    for (size,) in _SIZES(db, {"key": key, "after": after, "last": after + limit}).fetchall():
         if total < PAGE_BYTES:
             last, total = last + 1, total + size
-    return [Entry._make(row) for row in _ENTRIES(db, {"key": key, "after": after, "last": last})]
+    return [Entry._make(row) for row in _ENTRIES(db, {"key": key, "after": after, "last": last}).fetchall()]

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, CursorResult, Dialect, Engine, create_engine, event, exc, make_url
+from sqlalchemy import URL, Connection, Dialect, Engine, create_engine, event, exc, make_url
+from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.sql import ClauseElement
 
 from orchestrator.errors import ConfigError, StoreUnavailable
@@ -21,14 +22,20 @@ class Duplicate(Exception):
 
 
 class Prepared:
-    """A statement on the path of every action, compiled once. Its values must need no conversion."""
+    """A statement on the path of every action, run on the driver's own cursor, so with plain values."""
 
     def __init__(self, statement: ClauseElement) -> None:
         self._statement = statement
         self._sql: dict[str, str] = {}
 
-    def __call__(self, db: Connection, values: dict[str, Any]) -> CursorResult[Any]:
-        return db.exec_driver_sql(self._sql.get(db.dialect.name) or self._compile(db.dialect), values)
+    def __call__(self, db: Connection, values: dict[str, Any]) -> DBAPICursor:
+        sql, cursor = self._sql.get(db.dialect.name) or self._compile(db.dialect), db.connection.cursor()
+        try:
+            cursor.execute(sql, values)
+        except db.dialect.loaded_dbapi.Error as error:
+            base = db.dialect.loaded_dbapi.Error
+            raise exc.DBAPIError.instance(sql, None, error, base, dialect=db.dialect) from None
+        return cursor
 
     def _compile(self, dialect: Dialect) -> str:
         return self._sql.setdefault(dialect.name, str(self._statement.compile(dialect=dialect)))
