@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 
 from orchestrator import Client
+from tests.support.forking import Forked
 from tests.support.images import IMAGE
 from tests.support.leaks import assert_no_leaks
 from tests.support.waiting import until
@@ -24,7 +25,7 @@ def docker(*arguments, check=True):
 
 
 class Service:
-    """Keywords are settings. `env` adds variables, and `launcher` replaces `python -m orchestrator`."""
+    """Keywords are settings. `env` adds variables, and a `launcher` command replaces the fork."""
 
     api_key = "test-operator-key"
 
@@ -32,6 +33,7 @@ class Service:
         self.state_dir = Path(state_dir or tempfile.mkdtemp(prefix="sbx-test-"))
         self.settings = {"backend": "docker", "image": IMAGE, "api_key": self.api_key, "port": 0, **settings}
         self.env = env or {}
+        self._forks = launcher is None
         self.launcher = launcher or [sys.executable, "-m", "orchestrator"]
         self.log_file = self.state_dir / f"test-{id(self)}.log"
         self.process = None
@@ -46,6 +48,10 @@ class Service:
         return inherited | {"XDG_CONFIG_HOME": str(self.state_dir)} | settings | self.env
 
     def spawn(self):
+        if self._forks:
+            self.log_file.touch()
+            self.process = Forked(self.environment(), self.log_file)
+            return
         with open(self.log_file, "ab") as log:
             command = [*self.launcher, "serve"]
             self.process = subprocess.Popen(command, env=self.environment(), stdout=log, stderr=log)
