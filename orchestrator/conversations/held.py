@@ -81,12 +81,7 @@ class Held:
             """A failure is told once it is cleaned up, so that nothing is left when its error arrives."""
             return wanted in ("running", "paused") and self.record.ended and self.record.due_at != 0
 
-        await self.ledger.until(lambda: self._has(wanted) or over(), wait)
+        await self.ledger.until(lambda: REACHED[wanted](self.record) or over(), wait)
         if wanted in ("running", "paused") and self.record.ending:
             raise self.record.end_error()
-        return self._has(wanted)
-
-    def _has(self, wanted: Wanted) -> bool:
-        record = self.record
-        settling = wanted == "running" and record.sandbox is not None and record.sandbox.stopping
-        return REACHED[wanted](record) and not settling
+        return REACHED[wanted](self.record)

@@ -70,7 +70,7 @@ class Change:
             if wanted in ("cancelled", "deleted"):
                 record.state = "cancelling"
                 record.retire(reason or wanted)
-            elif wanted == "running" and record.state == "paused":
+            elif wanted == "running" and not (record.sandbox and record.sandbox.boot_id):
                 record.state = "starting"
         record.wanted = wanted
         self.note("request", {"wanted": wanted, "reason": reason}, source)
