@@ -1,9 +1,14 @@
 import pytest
 
-from tests.backends.rigs import DockerRig, LocalRig
+from tests.backends.rigs import DockerRig, KubernetesRig, LocalRig
+from tests.support.cluster import needs_cluster
 from tests.support.images import needs_bubblewrap
 
-RIGS = [pytest.param(DockerRig, id="docker"), pytest.param(LocalRig, id="local", marks=needs_bubblewrap)]
+RIGS = [
+    pytest.param(DockerRig, id="docker"),
+    pytest.param(LocalRig, id="local", marks=needs_bubblewrap),
+    pytest.param(KubernetesRig, id="kubernetes", marks=needs_cluster),
+]
 
 
 @pytest.fixture(scope="module", params=RIGS)

@@ -14,10 +14,13 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 from action_executor import protocol
+from orchestrator.backends import processes
 from orchestrator.backends.base import INSTALLATION_LABEL, Limits, SandboxSpec
 from orchestrator.backends.choose import open_backend
 from orchestrator.config import Settings
+from tests.support import cluster
 from tests.support.images import IMAGE
+from tests.support.waiting import eventually
 
 TOKEN = "the-token"
 LIMITS = Limits(memory=256 << 20, cpus=1, processes=128, disk=1 << 30)
@@ -129,9 +132,20 @@ class Rig:
         spec = spec or await self.spec(**changes)
         return await self.start(spec, await self.backend.create(spec))
 
+    async def remove(self, sandbox):
+        """A removal may still be under way when its call returns."""
+
+        async def gone():
+            return all(check.ok for check in await self.backend.remove_sandbox(sandbox))
+
+        await eventually(gone)
+
+    def is_running(self, box):
+        return processes.is_alive(box.sandbox.process)
+
     async def clear(self):
         found = await self.backend.inventory()
-        await asyncio.gather(*map(self.backend.remove_sandbox, found.sandboxes))
+        await asyncio.gather(*map(self.remove, found.sandboxes))
         await asyncio.gather(*(self.backend.remove_workspace(*pair) for pair in found.workspaces.items()))
 
     async def close(self):
@@ -204,3 +218,41 @@ class LocalRig(Rig):
     def leftovers(self, spec):
         find = ["find", "/sys/fs/cgroup/", "-type", "d", "-name", f"*{spec.workspace_id}*"]
         return self.files_of(spec) + subprocess.run(find, capture_output=True).stdout.split()
+
+
+class KubernetesRig(Rig):
+    """The cluster's node must be this machine, as some tests look at its processes."""
+
+    name = "kubernetes"
+
+    def __init__(self, state_dir, installation=None, **settings):
+        super().__init__(state_dir, installation, **cluster.SETTINGS | settings)
+
+    def is_running(self, box):
+        return box.sandbox.process in cluster.executors()
+
+    def kill(self, box):
+        [pid] = cluster.executors()[box.sandbox.process]
+        os.kill(pid, signal.SIGKILL)
+
+    def remove_sandbox_by_hand(self, box):
+        cluster.drop_finalizer(f"pod/{box.sandbox.id}")
+        cluster.kubectl("delete", "pod", box.sandbox.id)
+
+    def remove_workspace_by_hand(self, spec):
+        cluster.kubectl("delete", "pvc", spec.workspace_name)
+
+    def replace_workspace(self, spec, labels=None):
+        self.remove_workspace_by_hand(spec)
+        wanted = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+        cluster.create("PersistentVolumeClaim", spec.workspace_name, labels=labels, spec=wanted)
+
+    def has_workspace(self, spec):
+        return bool(cluster.get("pvc", spec.workspace_name))
+
+    def leftovers(self, spec):
+        return [
+            one
+            for one in cluster.kubectl("get", "pods,pvc", "-o", "name").split()
+            if spec.workspace_id in one
+        ]

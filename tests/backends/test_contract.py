@@ -14,10 +14,16 @@ import pytest
 from orchestrator.backends import processes
 from orchestrator.errors import IdentityMismatch, ImageUnavailable, SandboxFailed
 from orchestrator.models.profiles import Mount
+from tests.backends.conftest import RIGS
 from tests.backends.rigs import LIMITS, Box
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.anyio
+# A pod starts by itself, cannot stop, has nothing of this machine's, takes its user by number, and leaves
+# the process limit to the kubelet. tests/kubernetes has what it promises instead.
+not_on_pods = pytest.mark.parametrize(
+    "any_rig", [rig for rig in RIGS if rig.id != "kubernetes"], indirect=True
+)
 
 
 def processes_named(marker):
@@ -65,8 +71,7 @@ async def test_the_user_has_a_name_a_home_and_an_empty_workspace(rig):
     ("user", "workdir", "expected"),
     [
         ("4321:99", "/srv/a b", "4321 99"),
-        ("root", "/workspace", "0 0"),
-        ("nobody", "/workspace/", "65534 65534"),
+        ("65534", "/workspace/", "65534 65534"),
         (None, "/home/sandbox", "1000 1000"),
         (None, "/home/sandbox/src/project", "1000 1000"),
         (None, "/home", "1000 1000"),
@@ -74,19 +79,29 @@ async def test_the_user_has_a_name_a_home_and_an_empty_workspace(rig):
     ],
 )
 async def test_workdir_and_home_are_writable_and_outlast_the_sandbox(rig, user, workdir, expected):
+    await check_writable_and_lasting(rig, user, workdir, expected)
+
+
+@not_on_pods
+@pytest.mark.parametrize(("user", "expected"), [("root", "0 0"), ("nobody", "65534 65534")])
+async def test_a_user_may_be_named(rig, user, expected):
+    await check_writable_and_lasting(rig, user, "/workspace", expected)
+
+
+async def check_writable_and_lasting(rig, user, workdir, expected):
     first = await rig.boot(user=user, workdir=workdir)
     assert (
         await first.out("echo $(id -u) $(id -g); whoami >/dev/null && echo a > one && echo b > ~/two")
         == expected
     )
-    await rig.backend.remove_sandbox(first.sandbox)
+    await rig.remove(first.sandbox)
     second = await rig.boot(first.successor())
     assert await second.out("whoami >/dev/null && touch new ~/new && cat one ~/two") == "a\nb"
 
 
 async def test_an_empty_workspace_stays_writable_in_the_next_sandbox(rig):
     first = await rig.boot(workdir="/srv")
-    await rig.backend.remove_sandbox(first.sandbox)
+    await rig.remove(first.sandbox)
     assert await (await rig.boot(first.successor())).out("touch a && ls") == "a"
 
 
@@ -97,6 +112,7 @@ async def test_sandboxes_share_no_file_or_process(rig):
     assert (await one.out(look), await two.out(look)) == ("4\n1", "0\n0")
 
 
+@not_on_pods
 async def test_a_created_sandbox_is_inert_until_started(rig):
     spec = await rig.spec(token_sha256=os.urandom(32).hex())
     created = await rig.backend.create(spec)
@@ -120,9 +136,8 @@ async def test_start_may_be_cancelled_and_repeated(rig):
     assert await (await rig.start(spec, created)).out("echo $kept") == "yes"
 
 
+@not_on_pods
 async def test_a_stop_ends_processes_and_keeps_every_file(rig):
-    if not rig.backend.stop_keeps_files:
-        pytest.skip("this backend never stops a sandbox")
     box = await rig.boot()
     await box.out("head -c 3000000 /dev/urandom | tee a ~/b > /tmp/c")
     assert 3_000_000 <= await rig.backend.disk_outside_workspace(box.sandbox) < 4_000_000
@@ -141,6 +156,8 @@ async def test_removal_ends_detached_processes_and_keeps_the_workspace(rig):
     marker = f"detached-{box.spec.workspace_id}"
     await box.out(f"mkdir -p a/b /tmp/a/b; chmod 0 a /tmp/a; (setsid bash -c 'exec -a {marker} sleep 999' &)")
     await eventually(lambda: processes_named(marker))
+    if rig.name == "kubernetes":  # It waits only so long for the kubelet.
+        await rig.remove(box.sandbox)
     for _ in range(2):
         checks = await rig.backend.remove_sandbox(box.sandbox)
         assert {check.name: check.ok for check in checks} == {"sandbox_absent": True, "processes_gone": True}
@@ -155,8 +172,9 @@ async def test_removal_ends_detached_processes_and_keeps_the_workspace(rig):
 
 async def test_nothing_is_left_of_a_sandbox_that_was_removed_by_hand(rig):
     box = await rig.boot()
+    assert rig.is_running(box)
     rig.remove_sandbox_by_hand(box)
-    await eventually(lambda: not processes.is_alive(box.sandbox.process))
+    await eventually(lambda: not rig.is_running(box))
     assert await rig.backend.observe(box.spec.name) is None
     await rig.backend.remove_workspace(box.spec.workspace_id, box.spec.workspace_name)
     assert rig.leftovers(box.spec) == []
@@ -175,9 +193,15 @@ async def test_a_killed_sandbox_is_reported(rig):
     ]
 
 
-async def test_a_command_is_held_to_the_limits_and_the_executor_survives(rig):
+async def test_a_command_is_held_to_the_memory_limit_and_the_executor_survives(rig):
     box = await rig.boot()
     assert (await box.run(f"python3 -c 'b\"x\" * {LIMITS.memory * 2}'")).exit_code
+    assert await box.out("echo alive") == "alive"
+
+
+@not_on_pods
+async def test_a_command_is_held_to_the_process_limit(rig):
+    box = await rig.boot()
     forks = """python3 -c '
 import subprocess
 children = []
@@ -194,7 +218,7 @@ print(len(children))'"""
 )
 async def test_a_lost_workspace_is_an_error_and_never_a_new_one(rig, harm, word):
     box = await rig.boot()
-    await rig.backend.remove_sandbox(box.sandbox)
+    await rig.remove(box.sandbox)
     getattr(rig, harm)(box.spec)
     successor = box.successor()
     for attempt in (rig.backend.check(successor, None), rig.backend.create(successor)):
@@ -220,9 +244,8 @@ async def test_a_sandbox_that_differs_from_the_record_is_refused(rig):
             await rig.start(dataclasses.replace(box.spec, **change), box.sandbox)
 
 
+@not_on_pods
 async def test_host_folders_are_read_only_unless_asked(rig, tmp_path):
-    if rig.name == "kubernetes":
-        pytest.skip("a pod has no folders of this machine")
     tmp_path.chmod(0o777)
     source = str(tmp_path)
     box = await rig.boot(
@@ -258,10 +281,13 @@ async def test_an_image_that_no_registry_has_is_unavailable(rig):
         closed.bind(("127.0.0.1", 0))
         image = f"127.0.0.1:{closed.getsockname()[1]}/none:1"
         assert await rig.backend.find_image(image) is None
-        with pytest.raises(ImageUnavailable, match=image):
+        with pytest.raises(ImageUnavailable, match=image):  # noqa: PT012
+            # A backend may leave the pull to the start.
             await rig.backend.pull_image(image, print)
+            await rig.boot(image=image)
 
 
+@not_on_pods
 async def test_the_host_image_has_the_hosts_programs_and_none_of_its_secrets(rig):
     if not rig.backend.has_host_image:
         pytest.skip("this backend has no image `host`")

@@ -1,0 +1,1 @@
+"""The kubernetes backend: a pod and a claim for each conversation."""
