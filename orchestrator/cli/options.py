@@ -1,5 +1,6 @@
 """The options and inputs that several commands share."""
 
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -35,7 +36,8 @@ Folder = Annotated[
 def connect() -> "Client":
     from orchestrator import Client
 
-    return Client(on_notice=say, on_progress=say)
+    # Each notice once, however many conversations it is true of.
+    return Client(on_notice=cache(say), on_progress=say)
 
 
 def pairs(items: list[str] | None, option: str) -> dict[str, str] | None:

@@ -15,20 +15,19 @@ class Sandboxctl:
 
     def __init__(self, folder, **settings):
         self._folder = folder
-        self._env = {
-            name: value for name, value in os.environ.items() if not name.startswith("ORCHESTRATOR_")
-        }
-        self._env |= {f"ORCHESTRATOR_{name.upper()}": str(value) for name, value in settings.items()}
-        self._env |= {"XDG_CONFIG_HOME": str(folder), "XDG_STATE_HOME": str(folder)}
+        self.launcher = [sys.executable, "-m", "orchestrator"]
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("ORCHESTRATOR_")}
+        self.env |= {f"ORCHESTRATOR_{name.upper()}": str(value) for name, value in settings.items()}
+        self.env |= {"XDG_CONFIG_HOME": str(folder), "XDG_STATE_HOME": str(folder)}
 
     def spawn(self, *args, stdin=subprocess.DEVNULL, **env):
         return subprocess.Popen(
-            [sys.executable, "-m", "orchestrator", *map(str, args)],
+            [*self.launcher, *map(str, args)],
             stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd=self._folder,
-            env=self._env | env,
+            env=self.env | env,
             # A shell's background job, as CI may be, would inherit an ignored SIGINT.
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )

@@ -1,11 +1,13 @@
 import json
 import os
 import signal
+import sys
 import uuid
 
 import pytest
 
 from tests.support.images import IMAGE
+from tests.support.waiting import until
 
 
 def made_by(client, label):
@@ -44,6 +46,16 @@ def test_run_leaves_nothing_after_a_signal(ctl, client, number):
     conversation = made_by(client, label)
     assert conversation.teardown.verified
     assert conversation.workspace.deleted
+
+
+def test_the_service_removes_what_a_killed_run_leaves(ctl, client):
+    sooner = "from orchestrator.cli import main, options; options.ABANDON_SECONDS = 4; main()"
+    label, ctl.launcher = uuid.uuid4().hex, [sys.executable, "-c", sooner]
+    with ctl.spawn("run", "-l", f"test={label}", "echo up; sleep 600") as process:
+        assert process.stdout.readline() == b"up\n"
+        process.kill()
+    until(lambda: made_by(client, label).workspace.deleted)
+    assert made_by(client, label).teardown.verified
 
 
 def test_a_failure_of_run_itself_is_one_line_and_status_125(ctl):

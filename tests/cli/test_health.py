@@ -13,9 +13,9 @@ def test_doctor_names_a_bad_setting(serverless):
 
 
 def test_doctor_says_why_no_server_starts(serverless, tmp_path):
-    no_engine = {"ORCHESTRATOR_BACKEND": "docker", "DOCKER_HOST": f"unix://{tmp_path}/none.sock"}
+    no_engine = {"PATH": str(tmp_path), "DOCKER_HOST": f"unix://{tmp_path}/none.sock"}
     checks = {c["name"]: c for c in json.loads(serverless("doctor", "--json", status=1, **no_engine).stdout)}
-    assert "Docker" in checks["server"]["detail"]
+    assert "install Docker" in checks["server"]["detail"]
     assert (checks["state folder"]["ok"], checks["server"]["ok"], checks["docker"]["ok"]) == (
         True,
         False,
