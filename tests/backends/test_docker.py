@@ -74,6 +74,15 @@ async def test_the_engine_is_given_every_limit(rig):
 
 
 @needs_real_image
+@pytest.mark.parametrize("user", [None, "root"])
+async def test_a_sandbox_has_only_a_loopback_and_knows_its_name(rig, user):
+    box = await rig.boot(user=user)
+    assert await box.out("ls /sys/class/net; cat /sys/class/net/lo/flags") == "lo\n0x9"
+    assert "localhost" in await box.out("getent hosts localhost")
+    assert bool((await box.run("echo >> /etc/hosts")).exit_code) == (user is None)
+
+
+@needs_real_image
 async def test_a_task_image_works_as_its_authors_meant(rig, task_image):
     box = await rig.boot(image=task_image, user="root", workdir="/testbed")
     await box.out("head -c 3000000 /dev/urandom > /declared/data")
@@ -198,6 +207,9 @@ async def test_only_unused_bundles_of_earlier_releases_are_removed(tmp_path, mon
         await box.rig.backend.inventory()
         assert {path.name for path in used.parent.iterdir()} == {used.name, "newer"}
         assert await box.out("echo alive") == "alive"
+        await box.rig.backend.remove_sandbox(box.sandbox)
+        await box.rig.backend.inventory()
+        assert [path.name for path in used.parent.iterdir()] == ["newer"]
     finally:
         await box.rig.close()
 

@@ -50,7 +50,6 @@ class Bundles:
         self._cache, self._executor_image = cache, executor_image
         self._sources: Once[_Source] = Once()
         self._volumes: Once[None] = Once()
-        self._pruned = False
 
     async def is_at_hand(self, architecture: str) -> bool:
         """Whether it can be had with no pull and no build."""
@@ -132,9 +131,8 @@ class Bundles:
                     await self._engine.call("DELETE", f"/volumes/{volume['Name']}")
 
     async def prune(self, containers: list[Json]) -> None:
-        """Once, remove the folders of earlier releases that none of these containers mounts."""
-        if OWN_ARCHITECTURE and not self._pruned and self._cache.exists():
-            self._pruned = True
+        """Remove the folders of earlier releases that none of these containers mounts."""
+        if OWN_ARCHITECTURE and self._cache.exists():
             used = {Path(mount["Source"]).name for found in containers for mount in found.get("Mounts") or []}
             used.add(Path((await self.fetch(OWN_ARCHITECTURE)).folder or "").name)
             await asyncio.to_thread(bundle_cache.remove_unused, self._cache, used)

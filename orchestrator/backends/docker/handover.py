@@ -7,7 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.backends import sockets
-from orchestrator.backends.docker.manifest import BOOT_SOCKET
+from orchestrator.backends.docker.manifest import BOOT_HOSTS, BOOT_SOCKET
+
+_HOSTS = b"127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost ip6-loopback\n"
 
 
 class SocketFolder:
@@ -21,6 +23,10 @@ class SocketFolder:
     def make(self) -> None:
         self.boot.mkdir(parents=True, exist_ok=True)
         self.boot.chmod(0o755)
+        hosts = self.boot / BOOT_HOSTS
+        if not (hosts.exists() and hosts.stat().st_size):
+            hosts.write_bytes(_HOSTS)
+        hosts.chmod(0o644)
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from action_executor.protocol import BUNDLE_DIR
 from orchestrator.backends import bundle, host, processes
-from orchestrator.backends.accounts import ROOT_CAPABILITIES, clean
+from orchestrator.backends.accounts import ROOT_CAPABILITIES, clean, within
 from orchestrator.backends.base import (
     CONVERSATION_LABEL,
     HOST_IMAGE,
@@ -24,6 +24,8 @@ IMPOSTOR_LABEL = "sandbox-orchestrator/impostor"
 HOME_SUFFIX = "-home"
 BOOT_DIR = "/.sandbox/boot"
 BOOT_SOCKET = "socket"
+HOSTS_FILE = "/etc/hosts"
+BOOT_HOSTS = "hosts"
 ABSTRACT_SOCKET = "sandbox-executor"
 
 
@@ -87,6 +89,11 @@ def container(
         *(bind(path, path) for path in (host.host_files().binds if spec.image == HOST_IMAGE else ())),
         *([bind(boot_folder, BOOT_DIR)] if boot_folder else ()),
     ]
+    # Even for the network "none", the engine's own set-up is a large part of a start. Without it there is
+    # still a namespace with a loopback, but no hosts file. Ours is read-only, which root would notice.
+    hosts_mounted = any(within(HOSTS_FILE, mount["Target"]) for mount in mounts)
+    if skip_network := bool(boot_folder and account.uid and not (spec.direct_network or hosts_mounted)):
+        mounts.append(bind(f"{boot_folder}/{BOOT_HOSTS}", HOSTS_FILE))
     listen = f"boot:{BOOT_DIR}/{BOOT_SOCKET}" if boot_folder else f"abstract:{ABSTRACT_SOCKET}"
     cpus = min(limits.cpus, engine_info["NCPU"]) if engine_info.get("CpuCfsQuota") else 0
     return {
@@ -95,6 +102,7 @@ def container(
         "Cmd": ["serve", "--token-sha256", spec.token_sha256, "--listen", listen],
         "Healthcheck": {"Test": ["NONE"]},
         "Hostname": "sandbox",
+        "NetworkDisabled": skip_network,
         "User": f"{account.uid}:{account.gid}",
         "WorkingDir": workdir,
         "Env": [f"HOME={account.home}", f"USER={account.name}", f"LOGNAME={account.name}"],
@@ -142,6 +150,8 @@ def mismatch(spec: SandboxSpec, inspected: Json) -> str | None:
         for m in inspected["HostConfig"].get("Mounts") or []
     }
     found |= {text.split(":")[1]: (text, True) for text in inspected["HostConfig"].get("Binds") or []}
+    if BOOT_DIR in found and found.get(HOSTS_FILE) == (f"{found[BOOT_DIR][0]}/{BOOT_HOSTS}", False):
+        del found[HOSTS_FILE]
     for path in sorted(wanted.keys() | found.keys() - {BUNDLE_DIR, BOOT_DIR}):
         of_host = spec.image == HOST_IMAGE and host.may_bind(path) and found.get(path) == (path, False)
         if wanted.get(path) != found.get(path) and not of_host:
