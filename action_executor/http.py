@@ -27,6 +27,7 @@ MAX_HEAD = 64 << 10
 MAX_JSON = 256 << 20
 # Below the size at which malloc maps fresh pages for each buffer.
 READ_BYTES = 120 << 10
+_BULK_BYTES = 480 << 10
 
 
 class Disconnected(Exception):
@@ -50,6 +51,8 @@ class Request:
         self.headers: dict[bytes, bytes] = {}
         self.chunks: list[bytes] = []
         self.complete = False
+        # Of a body with a Content-Length, the bytes that are still to arrive.
+        self.awaited = 0
 
     def query(self, name: str) -> str | None:
         for pair in self.url.partition(b"?")[2].split(b"&"):
@@ -64,7 +67,15 @@ class _Inbox:
 
     def __init__(self) -> None:
         self.arrived: list[Request] = []
+        self.request = Request()
         self.parser = HttpRequestParser(self)
+
+    def take_unparsed(self, chunk: bytes) -> None:
+        """The rest of a body of known length goes past the parser, which would copy it."""
+        self.on_body(chunk)
+        if not self.request.awaited:
+            self.on_message_complete()
+            self.parser = HttpRequestParser(self)
 
     def on_message_begin(self) -> None:
         self.request = Request()
@@ -77,10 +88,12 @@ class _Inbox:
 
     def on_headers_complete(self) -> None:
         self.request.method = self.parser.get_method()
+        self.request.awaited = int(self.request.headers.get(b"content-length", 0))
         self.arrived.append(self.request)
 
     def on_body(self, chunk: bytes) -> None:
         self.request.chunks.append(chunk)
+        self.request.awaited = max(self.request.awaited - len(chunk), 0)
 
     def on_message_complete(self) -> None:
         self.request.complete = True
@@ -112,11 +125,16 @@ class Connection:
 
     async def _receive(self) -> int:
         await Wait(read=(self.fd,))
+        inbox = self._inbox
+        awaited = inbox.request.awaited
         try:
-            data = self.socket.recv(READ_BYTES)
+            data = self.socket.recv(min(awaited, _BULK_BYTES) or READ_BYTES)
             if not data:
                 raise Disconnected
-            self._inbox.parser.feed_data(data)
+            if awaited:
+                inbox.take_unparsed(data)
+            else:
+                inbox.parser.feed_data(data)
         except BlockingIOError:
             return 0
         except HttpParserUpgrade as upgrade:

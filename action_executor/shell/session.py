@@ -131,13 +131,14 @@ class Session:
         while b"ended" not in said and b"done" not in said and not shell.exited.is_set:
             if job.must_stop():
                 await shell.stop(brood)
-                streams.finish()
+                streams.collect()
                 raise Stopped
             if begun := begun or shell.has_begun():
                 streams.unlink()
                 streams.feed()
-                if not job.lagging():
-                    streams.collect()
+                if not job.lagging() and streams.gather():
+                    await shell.hear(b"ended", _GLANCE)
+                    continue
                 lagging = job.lagging()
                 flags, read = ([lagging], shell.news) if lagging else ([], [*shell.news, *streams.outputs])
                 await Wait(
@@ -157,7 +158,7 @@ class Session:
             raise Refusal(400, "bad_environment", "`env` names a read-only variable, or `cwd` has just gone.")
         if not shell.has_begun():
             raise _Unusable
-        streams.finish()
+        streams.collect()
         return int(said[b"ended"]) if b"ended" in said else shell.child.exit_code
 
     async def _export(self, shell: Shell, job: Job, insist: bool) -> None:

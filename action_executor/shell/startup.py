@@ -9,7 +9,7 @@ from action_executor.protocol import BUNDLE_DIR
 from action_executor.shell import driver
 from action_executor.shell.process import PATIENCE, Shell
 from action_executor.shell.state import State
-from action_executor.system import read_file
+from action_executor.system import Suppress, read_file
 
 BUNDLED_BASH = [f"{BUNDLE_DIR}/ld.so", "--library-path", f"{BUNDLE_DIR}/lib", f"{BUNDLE_DIR}/bin/bash"]
 _STOCK_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -91,11 +91,11 @@ class Startup:
 
     def __init__(self, bash: list[str], environment: dict[str, str]) -> None:
         self.warning = b""
-        self._environment = environment
-        self._script = _script(environment)
-        self.shell = (
-            Shell([*bash, "--norc", "--noediting", "+m", "+H", "-i"], environment) if self._script else None
-        )
+        self._bash, self._environment = bash, environment
+        self.shell = self._spawn() if _script(environment) else None
+
+    def _spawn(self) -> Shell:
+        return Shell([*self._bash, "--norc", "--noediting", "+m", "+H", "-i"], self._environment)
 
     def plain_state(self) -> State:
         state = State()
@@ -109,14 +109,18 @@ class Startup:
         return state
 
     async def run(self, workdir: str, file_size_limit: int) -> State:
-        shell, state = self.shell, self.plain_state()
-        if shell is None:
+        # Looked for again: a backend may fill HOME while the executor boots.
+        script, state = _script(self._environment), self.plain_state()
+        if script and self.shell is None:
+            with Suppress(OSError):
+                self.shell = self._spawn()
+        if (shell := self.shell) is None:
             return state
         if await shell.call(driver.enter(workdir)):
             shell.offer_to_oom_killer()
             shell.confine(file_size_limit)
             brood = Brood(shell.child)
-            shell.send(driver.run(self._script, "/dev/null", "/dev/null", "/dev/null"))
+            shell.send(driver.run(script, "/dev/null", "/dev/null", "/dev/null"))
             if await shell.hear(b"ended"):
                 await shell.call(driver.save(everything=True))
             elif not shell.exited.is_set:

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 PREFIX = ".sandbox-pipe-"
 _PIPE_BYTES = 64 << 10
+# The most that Linux grants by default.
+_WIDE_PIPE_BYTES = 1 << 20
+_F_SETPIPE_SZ = 1031
 
 
 class Streams:
@@ -26,6 +29,8 @@ class Streams:
         self._input = memoryview((job.action.get("stdin") or "").encode())
         self.outputs: dict[int, str] = {}
         self.inputs: list[int] = []
+        self._collected = 0
+        self._wide = False
         self.paths = ["/dev/null"]
         try:
             if self._input:
@@ -63,26 +68,39 @@ class Streams:
             if not self._input:
                 os.close(self.inputs.pop())
 
-    def collect(self) -> None:
+    def collect(self) -> int:
+        """Takes what the pipes hold now, and no more, since a background job may write for ever."""
+        size = 0
         for fd, name in list(self.outputs.items()):
             try:
-                data = os.read(fd, _PIPE_BYTES)
-            except BlockingIOError:
-                continue
-            if data:
-                self._job.emit(name, data)
-            else:
-                del self.outputs[fd]
-                os.close(fd)
-
-    def finish(self) -> None:
-        """Takes what the pipes hold now, and no more, since a background job may write for ever."""
-        for fd, name in self.outputs.items():
-            with Suppress(BlockingIOError):
-                for _ in range(16):  # A command can grow a pipe to 1 MiB.
-                    self._job.emit(name, data := os.read(fd, _PIPE_BYTES))
+                for _ in range(_WIDE_PIPE_BYTES // _PIPE_BYTES):
+                    if not (data := os.read(fd, _PIPE_BYTES)):
+                        del self.outputs[fd]
+                        os.close(fd)
+                        break
+                    self._job.emit(name, data)
+                    size += len(data)
                     if len(data) < _PIPE_BYTES:
                         break
+            except BlockingIOError:
+                pass
+        return size
+
+    def gather(self) -> bool:
+        """Collects, and tells whether more is likely and can be left to pile up for a moment.
+
+        Waking for each small write of a long output would cost more than the command does.
+        """
+        before, size = self._collected, self.collect()
+        self._collected += size
+        if before < _PIPE_BYTES <= self._collected:
+            import fcntl
+
+            with Suppress(OSError):  # The user has too many pipes.
+                for fd in self.outputs:
+                    fcntl.fcntl(fd, _F_SETPIPE_SZ, _WIDE_PIPE_BYTES)
+                self._wide = True
+        return self._wide and 0 < size < _WIDE_PIPE_BYTES // 2 and not self.inputs
 
     async def close(self) -> None:
         self.unlink()

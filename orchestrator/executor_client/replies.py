@@ -1,6 +1,7 @@
 """Reads an executor's replies, within bounds."""
 
 from collections.abc import Awaitable, Callable
+from io import BytesIO
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
@@ -65,16 +66,19 @@ async def read_json(connection: Connection) -> bytes:
 class _Frames:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._buffer = bytearray()
+        self._rest = memoryview(b"")
 
     async def _take(self, count: int) -> bytes:
-        while len(self._buffer) < count:
-            if not (chunk := await self._connection.read()):
+        # Not a list of pieces, which an executor could make huge by sending a byte at a time.
+        taken = BytesIO()
+        while count > len(self._rest):
+            count -= taken.write(self._rest)
+            self._rest = memoryview(await self._connection.read())
+            if not self._rest:
                 raise BadReply("the executor's reply ends early")
-            self._buffer += chunk
-        taken = bytes(memoryview(self._buffer)[:count])
-        del self._buffer[:count]
-        return taken
+        taken.write(self._rest[:count])
+        self._rest = self._rest[count:]
+        return taken.getvalue()
 
     async def next(self, limit: int) -> tuple[int, bytes]:
         kind, length = protocol.FRAME.unpack(await self._take(protocol.FRAME.size))

@@ -90,3 +90,17 @@ def test_a_timeout_clears_a_full_process_table(container):
     assert seen["status"] == "timeout"
     assert executor.call("GET", "/usage")[1]["processes"] == 0
     assert executor.out("/bin/echo ok") == "ok\n"
+
+
+def test_a_long_output_in_small_writes_arrives_whole(executor):
+    command = "for n in $(seq 30000); do echo $n; done; seq 30000 >&2"
+    seen = executor.act({"kind": "run", "command": command, "max_output": 1 << 20})
+    assert seen["stdout"] == seen["stderr"] == "".join(f"{n}\n" for n in range(1, 30001))
+
+
+def test_a_start_up_file_that_arrives_while_the_executor_boots_is_used(boot, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    executor = boot("--bind", home, "/home/user")
+    assert executor.call("GET", "/usage")[0] == 409  # It has booted, and is not active yet.
+    (home / ".bashrc").write_text("V=late")
+    assert executor.activate().out("echo $V") == "late\n"
