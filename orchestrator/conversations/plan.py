@@ -87,7 +87,8 @@ def alive(box: Box, seen: Observed | None) -> bool:
     """Whether the sandbox is there, and still in the boot that is on record, if any."""
     if seen is None or box.id not in (None, seen.id):
         return False
-    return not box.boot_id or (seen.phase == "running" and seen.process == box.process)
+    # For a moment after its process has ended, an engine still calls it running, and knows no cause yet.
+    return not box.boot_id or (seen.phase == "running" and seen.process in (box.process, None))
 
 
 def next_deadline(record: Record, facts: Facts) -> float | None:

@@ -34,6 +34,7 @@ def world(record, facts):
         ({}, {"observed": None}, Step.BURY),
         ({}, {"observed": replace(SEEN, phase="exited")}, Step.BURY),
         ({}, {"observed": replace(SEEN, process="restarted")}, Step.BURY),
+        ({}, {"observed": replace(SEEN, process=None), "attached": False}, Step.ATTACH),
         ({"sandbox": None, "retired": [BOOTED]}, {}, Step.REMOVE),
         ({}, {"unfit": "old"}, Step.REPLACE),
         ({}, {"unfit": "old", "in_flight": True}, Step.WAIT),
