@@ -197,9 +197,6 @@ async def _run(settings: Settings, store: Store, listener: socket.socket, format
             services, pools, own = await _assemble(settings, store, url, stack)
             context, registry = services.context, services.registry
             formatter.mask = lambda text: context.vault.masker.mask_text(text)
-            # Strays go first: after a restore, one may be writing to a workspace that gets a new sandbox.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(services.sweeper.try_sweep(), settings.engine_timeout / 4)
             await context.lease.acquire()
         except StoreUnavailable as error:
             raise ConfigError(f"Cannot open the store, so nothing was touched. {error}") from None

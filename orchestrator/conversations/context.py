@@ -28,4 +28,6 @@ class Context:
     images: Images
     proxy: Proxy
     running_actions: asyncio.Semaphore
+    strays: set[str] | None = None
+    """The workspaces that a sandbox unknown to the store still uses. None until the first sweep has looked."""
     creates: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(16))

@@ -30,6 +30,7 @@ class Reconciler:
         self._provisioner = Provisioner(context, ledger, link)
         self.teardown = Teardown(context, ledger, link)
         self._interrupt: asyncio.Timeout | None = None
+        self._adopted = ledger.fence > 1
         self.step = Step.WAIT
         self.requests = 0
         self.requested_at = time.time()
@@ -131,6 +132,10 @@ class Reconciler:
                 f"This conversation is on the {record.backend} engine {record.engine}, and the service now "
                 f"uses another, of the backend {backend.name}. Restart the service with the earlier one."
             )
+        # After a restore from backup, a later sandbox that the store forgot may be using the workspace.
+        doubtful = self._adopted if self._context.strays is None else record.key in self._context.strays
+        if doubtful and step in (Step.CREATE, Step.FINISH):
+            raise NotYet("waiting for the sweep, which removes any other sandbox on this workspace")
         if self._ledger.record is not record:
             return
         try:

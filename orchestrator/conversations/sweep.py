@@ -87,9 +87,10 @@ class Sweeper:
             if (box := held.record.sandbox) and box.boot_id and box.id not in running:
                 held.link.doubt()
         unwanted = list(_unwanted(inventory, records))
-        await asyncio.gather(
-            *(self._remove(*entry) for entry in unwanted if entry[0].kind == "stray_sandbox")
-        )
+        strays = [(difference, thing) for difference, thing in unwanted if isinstance(thing, Observed)]
+        self._context.strays = {sandbox.workspace_id for _, sandbox in strays}
+        gone = await asyncio.gather(*(self._remove(*stray) for stray in strays))
+        self._context.strays = {s.workspace_id for (_, s), ok in zip(strays, gone, strict=True) if not ok}
         for difference, thing in unwanted:
             if difference.kind == "stray_workspace":
                 await self._remove(difference, thing)
@@ -97,26 +98,26 @@ class Sweeper:
                 self._reported.add(difference.name)
                 logger.warning("workspace %s: %s", difference.name, difference.detail)
 
-    async def _remove(self, difference: Difference, thing: Observed | str) -> None:
+    async def _remove(self, difference: Difference, thing: Observed | str) -> bool:
         logger.info("removing %s: %s", difference.name, difference.detail)
         try:
             if isinstance(thing, Observed):
-                await self._backend.remove_sandbox(thing)
-            else:
-                await self._backend.remove_workspace(thing, difference.name)
+                return all(check.ok for check in await self._backend.remove_sandbox(thing))
+            await self._backend.remove_workspace(thing, difference.name)
         except OrchestratorError as error:
             logger.warning("cannot remove %s yet: %s", difference.name, error)
-
-    async def try_sweep(self) -> None:
-        try:
-            await self.sweep()
-        except OrchestratorError as error:
-            logger.warning("cannot sweep: %s", error)
+            return False
+        return True
 
     async def keep_sweeping(self) -> None:
+        failure, interval = None, self._context.settings.sweep_interval
         while True:
-            await asyncio.sleep(self._context.settings.sweep_interval)
-            await self.try_sweep()
+            try:
+                await self.sweep()
+            except OrchestratorError as error:
+                if failure != (failure := str(error)):
+                    logger.warning("cannot sweep: %s", error)
+            await asyncio.sleep(interval if self._context.strays == set() else min(interval, 1))
 
     async def verify(self) -> Verification:
         """Store and engine cannot be read at one moment, so a difference counts only if it is seen twice."""

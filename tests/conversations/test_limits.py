@@ -96,7 +96,7 @@ def test_past_its_disk_limit_a_sandbox_is_stopped_and_keeps_its_files(services, 
     service = services(backend="docker", sweep_interval=0.5, disk_check_interval=0.2)
     with (
         service.client() as client,
-        client.conversation(resources={"disk": "8MiB"}, delete=True) as conversation,
+        client.conversation(image="host", resources={"disk": "8MiB"}, delete=True) as conversation,
     ):
         assert (
             conversation.run(f"head -c 9M /dev/zero >{folder}/one; test $? != 0 && rm {folder}/one").exit_code

@@ -144,13 +144,14 @@ def test_a_restored_store_lists_unknown_workspaces_and_removes_only_stray_sandbo
         service.start()
 
         assert known.run("cat file").stdout == "old\nnew\n"
-        containers = docker("ps", "-aq", "--no-trunc", "--filter", service.label).split()
-        assert containers == [known.refresh().sandbox.id] != [stray]
+        assert not docker("ps", "-aq", "--filter", f"id={stray}")
+        until(lambda: not docker("ps", "-aq", "--filter", f"id={unknown.sandbox.id}"))
         assert kinds(client) == [("unknown_workspace", unknown.workspace.name)]
 
         service.stop()
         store.unlink()
         service.start()
+        until(lambda: not docker("ps", "-aq", "--filter", service.label))
         assert kinds(client) == sorted(("unknown_workspace", c.workspace.name) for c in (known.info, unknown))
 
 
