@@ -7,7 +7,16 @@ from time import monotonic
 from action_executor import kinds, loop
 from action_executor.loop import Flag, Wait
 from action_executor.output import Text
-from action_executor.protocol import FRAME, LIVE_FRAME_BYTES, OFFSET, RESULT, STDERR, STDOUT, TEXT
+from action_executor.protocol import (
+    FRAME,
+    LIVE_FRAME_BYTES,
+    MAX_FILE_TEXT,
+    OFFSET,
+    RESULT,
+    STDERR,
+    STDOUT,
+    TEXT,
+)
 from action_executor.wire import Refusal, dumps
 
 TYPE_CHECKING = False
@@ -43,6 +52,30 @@ class _Follower:
             self.news.set()
 
 
+def _well_formed(value: Any) -> Any:
+    """A file's name may have bytes that are not UTF-8, and JSON may not."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if isinstance(value, dict):
+        return {_well_formed(name): _well_formed(item) for name, item in value.items()}
+    return [_well_formed(item) for item in value] if isinstance(value, list) else value
+
+
+def _encode(result: dict[str, Any], texts: dict[str, list[int]]) -> bytes:
+    try:
+        data = dumps(result | {"texts": texts})
+        data = dumps(_well_formed(result) | {"texts": texts}) if b"\\ud" in data else data
+        if len(data) <= MAX_FILE_TEXT:
+            return data
+        error = {
+            "code": "too_large",
+            "message": f"The result is over {MAX_FILE_TEXT >> 20} MiB. Ask for less.",
+        }
+    except (ValueError, RecursionError):
+        error = {"code": "bad_reply", "message": "The result is not valid JSON."}
+    return dumps({"status": "error", "error": error, "texts": texts})
+
+
 class Job:
     """One action, as its kind sees it."""
 
@@ -68,9 +101,20 @@ class Job:
         if self.must_stop():
             raise Stopped
 
-    def open_stream(self, name: str) -> None:
+    def why_stopped(self) -> str:
+        return "cancelled" if self.interrupted.is_set else "timeout"
+
+    def open_text(self, name: str) -> Text:
+        """Adds a text that is cut at `max_output`."""
         size, margin = self.action["max_output"], self.request["margin"]
-        self._texts[name] = Text(size + 2 * margin, size // 2 + margin)
+        text = self._texts[name] = Text(size + 2 * margin, size // 2 + margin)
+        return text
+
+    def open_stream(self, name: str) -> None:
+        self.open_text(name)
+
+    def attach_ends(self, name: str, data: bytes | bytearray) -> None:
+        self.open_text(name).add(data)
 
     def emit(self, name: str, data: bytes) -> None:
         text = self._texts[name]
@@ -98,12 +142,12 @@ class Job:
             self.start_clock()
             result = {"status": "ok"} | await kinds.load(self.action["kind"])(self, sandbox)
         except Stopped:
-            result = {"status": "cancelled" if self.interrupted.is_set else "timeout"}
+            result = {"status": self.why_stopped()}
         except Refusal as refusal:
             result = {"status": "error", "error": refusal.body}
         except Exception as error:
             result = {"status": "error", "error": loop.fault(error).body}
-        self._result = dumps(result | {"texts": {name: text.sizes() for name, text in self._texts.items()}})
+        self._result = _encode(result, {name: text.sizes() for name, text in self._texts.items()})
         del self.request, self.action
         self.done.set()
 

@@ -81,18 +81,24 @@ def _tag_of(pid: int) -> int | None:
     return tag if tag in _TAGS else None
 
 
+def new_tag() -> int:
+    return next(_tags)
+
+
+def take_tag(tag: int, pid: int = 0) -> None:
+    with Suppress(OSError, ValueError):  # Descent then has to do.
+        resource.prlimit(pid, _RLIMIT_LOCKS, (tag, resource.prlimit(pid, _RLIMIT_LOCKS)[1]))
+
+
 class Brood:
     """All that `parent` starts from now on, until it gets another Brood."""
 
-    def __init__(self, parent: Child) -> None:
+    def __init__(self, parent: Child, tag: int | None = None) -> None:
+        """`tag` is one that the parent was born with."""
         self._parent = parent
-        self._tag = next(_tags)
+        self._tag = tag or new_tag()
         self._since = time.clock_gettime(time.CLOCK_BOOTTIME)
-        try:
-            hard = resource.prlimit(parent.pid, _RLIMIT_LOCKS)[1]
-            resource.prlimit(parent.pid, _RLIMIT_LOCKS, (self._tag, hard))
-        except (OSError, ValueError):
-            pass  # Descent then has to do.
+        take_tag(self._tag, parent.pid)
 
     def _includes(self, pid: int, known: set[int]) -> bool:
         if tag := _tag_of(pid):

@@ -8,7 +8,7 @@ from _socket import AF_INET
 from action_executor import sockets
 from action_executor.protocol import PROXY_PORT
 from action_executor.shell.session import Session
-from action_executor.wire import bad_request
+from action_executor.wire import Refusal, bad_request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,6 +36,15 @@ class Sandbox:
 
             self.trust = Trust(activation["trust"], self.image_environment)
             await self.trust.keep()
+
+    def folder(self, path: str) -> str:
+        """A folder that a command can be started in."""
+        cwd = self.resolve(path)
+        if not os.path.isdir(cwd):
+            raise Refusal(404, "file_not_found", f"There is no folder {cwd} to run the command in.")
+        if not os.access(cwd, os.X_OK):
+            raise Refusal(403, "file_not_permitted", f"The sandbox's user may not enter {cwd}.")
+        return cwd
 
     def resolve(self, path: str | None) -> str:
         if not path or "\0" in path:

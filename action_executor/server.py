@@ -36,7 +36,6 @@ ROUTES = {
     "GET /egress": ("tunnels", "egress"),
     "GET /ports/*": ("tunnels", "port"),
     "GET /shell": ("terminals", "shell"),
-    "POST /probe": ("tunnels", "probe"),
 }
 
 

@@ -26,7 +26,7 @@ def _version(path: str) -> tuple[int, int, int] | None:
 
 class Trust:
     def __init__(self, certificate: str, image_environment: dict[str, str]) -> None:
-        self._certificate = certificate.encode()
+        self.certificate = certificate
         named = image_environment.get("SSL_CERT_FILE", TRUST_FILE)
         self._candidates = _ROOTS if named == TRUST_FILE else (named, *_ROOTS)
         self._written: object = None
@@ -40,5 +40,7 @@ class Trust:
         with Suppress(Refusal, OSError):
             if os.path.islink(TRUST_FILE):
                 os.unlink(TRUST_FILE)
-            await files.replace(TRUST_FILE, read_file(roots) + b"\n" + self._certificate, MAX_FILE_TEXT)
+            await files.replace(
+                TRUST_FILE, read_file(roots) + b"\n" + self.certificate.encode(), MAX_FILE_TEXT
+            )
             self._written = (_version(roots), _version(TRUST_FILE))

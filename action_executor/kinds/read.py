@@ -39,7 +39,7 @@ async def perform(job: Job, sandbox: Sandbox) -> dict[str, object]:
             margin = job.request["margin"]
             job.attach("before", source.read(max(start - margin, 0), min(margin, start)))
             job.attach("after", source.read(start + len(content), margin))
-    return {}
+    return {"first_line": first or 1} if job.action.get("numbered") else {}
 
 
 async def _skip_lines(job: Job, fd: int, start: int, lines: int, enough: int = 1 << 63) -> int:

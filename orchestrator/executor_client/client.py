@@ -133,6 +133,9 @@ class Executor:
             # Bytewise, since what follows the head belongs to the caller.
             while not head.endswith(b"\r\n\r\n") and len(head) < 1024 and (byte := await _byte(stream)):
                 head += byte
+            if head.startswith(b"HTTP/1.1 502 ") and target.startswith("/ports/"):
+                message = f"Nothing in the sandbox answers on port {target[7:]}. Start it first."
+                raise Refused(502, replies.Refusal(code="port_closed", message=message))
             if not head.startswith(b"HTTP/1.1 101 ") or not head.endswith(b"\r\n\r\n"):
                 raise Lost(f"the executor opened no tunnel to {target}")
         except BaseException as error:

@@ -1,14 +1,20 @@
 """Actions, and the observation that ends each."""
 
-from typing import Annotated, Literal
+import base64
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from action_executor.protocol import MAX_OUTPUT
-from orchestrator.models.base import Environment, FilePath, Name, NoNul, Reply, Request, Seconds, Text
+from orchestrator.models.base import Environment, FilePath, Line, Name, NoNul, Reply, Request, Seconds, Text
 
 DEFAULT_MAX_OUTPUT = 1 << 20
 Status = Literal["ok", "error", "timeout", "cancelled", "denied", "outcome_unknown"]
+MaxOutput = Annotated[int, Field(ge=0, le=MAX_OUTPUT, description="Bytes kept of each text.")]
+Limit = Annotated[int, Field(ge=1, le=100_000, description="The most results. By default 1000.")]
+Until = Annotated[Text, Field(min_length=1, max_length=4096, description="Wait for this text to be printed.")]
+Cells = Annotated[int, Field(ge=2, le=500)]
+Ref = Annotated[Line, Field(pattern=r"^[^-\s\x00-\x1f][^\s\x00-\x1f]*$")]
 
 
 class BaseAction(Request):
@@ -31,6 +37,7 @@ class Read(BaseAction):
     path: FilePath
     start_line: int | None = Field(None, ge=1, le=1 << 40)
     end_line: int | None = Field(None, ge=1, le=1 << 40, description="Inclusive.")
+    numbered: bool | None = None
 
 
 class Write(BaseAction):
@@ -44,9 +51,203 @@ class Edit(BaseAction):
     path: FilePath
     old: str = Field(min_length=1)
     new: Text
+    replace_all: bool | None = None
 
 
-Action = Annotated[Run | Read | Write | Edit, Field(discriminator="kind")]
+class Insert(BaseAction):
+    kind: Literal["insert"] = "insert"
+    path: FilePath
+    after_line: int = Field(ge=0, le=1 << 40)
+    content: Text
+
+
+class OnPath(BaseAction):
+    kind: Literal["undo", "stat"]
+    path: FilePath
+
+
+class Timed(BaseAction):
+    timeout: Seconds | None = None
+
+
+class Walk(Timed):
+    path: FilePath | None = None
+    exclude: list[FilePath] | None = Field(None, max_length=100, description="Globs to leave out.")
+    limit: Limit | None = None
+
+
+class List(Walk):
+    kind: Literal["list"] = "list"
+    depth: int | None = Field(None, ge=1, le=1000)
+
+
+class Glob(Walk):
+    kind: Literal["glob"] = "glob"
+    pattern: FilePath
+
+
+class Search(Walk):
+    kind: Literal["search"] = "search"
+    pattern: Text = Field(min_length=1, max_length=65536)
+    literal: bool | None = None
+    ignore_case: bool | None = None
+    glob: FilePath | None = None
+
+
+class Move(Timed):
+    kind: Literal["move"] = "move"
+    path: FilePath
+    to: FilePath
+    overwrite: bool | None = None
+
+
+class Remove(Timed):
+    kind: Literal["remove"] = "remove"
+    path: FilePath
+    recursive: bool | None = None
+
+
+class Git(Timed):
+    path: FilePath | None = None
+    base: Ref | None = None
+
+
+class GitChanges(Git):
+    kind: Literal["git_changes"] = "git_changes"
+    limit: Limit | None = None
+
+
+class GitDiff(Git):
+    kind: Literal["git_diff"] = "git_diff"
+    binary: bool | None = None
+    max_output: MaxOutput | None = None
+
+
+class Named(Timed):
+    name: Name
+
+
+class ProcessStart(Named):
+    kind: Literal["process_start"] = "process_start"
+    command: NoNul
+    cwd: FilePath | None = None
+    env: Environment | None = None
+    until: Until | None = None
+
+
+class ProcessLogs(Named):
+    kind: Literal["process_logs"] = "process_logs"
+    offset: int | None = Field(None, ge=-(1 << 60), le=1 << 60, description="Below 0, from the end.")
+    until: Until | None = None
+    max_output: MaxOutput | None = None
+
+
+class ProcessInput(Named):
+    kind: Literal["process_input"] = "process_input"
+    text: Text = ""
+    close: bool | None = None
+
+
+class ProcessSignal(Named):
+    kind: Literal["process_signal"] = "process_signal"
+    signal: Literal["HUP", "INT", "QUIT", "KILL", "USR1", "USR2", "TERM", "CONT", "STOP", "WINCH"] = "TERM"
+
+
+class OnProcess(Named):
+    kind: Literal["process_wait", "process_stop"]
+
+
+class ProcessList(BaseAction):
+    kind: Literal["process_list"] = "process_list"
+
+
+class Look(Named):
+    until: Until | None = None
+    scrollback: int | None = Field(None, ge=0, le=10_000, description="Lines to add from above the screen.")
+
+
+class TerminalOpen(Look):
+    kind: Literal["terminal_open"] = "terminal_open"
+    command: NoNul | None = None
+    cwd: FilePath | None = None
+    env: Environment | None = None
+    rows: Cells | None = None
+    columns: Cells | None = None
+
+
+class TerminalSend(Look):
+    kind: Literal["terminal_send"] = "terminal_send"
+    text: Text | None = None
+    keys: list[Line] | None = Field(None, max_length=10_000, description="Pressed after `text` is typed.")
+
+
+class TerminalRead(Look):
+    kind: Literal["terminal_read"] = "terminal_read"
+
+
+class TerminalResize(Look):
+    kind: Literal["terminal_resize"] = "terminal_resize"
+    rows: Cells
+    columns: Cells
+
+
+class PluginAction(Timed):
+    restart: bool | None = Field(None, description="Begin with a new process, and none of its state.")
+    max_output: MaxOutput | None = None
+
+
+class Python(PluginAction):
+    kind: Literal["python"] = "python"
+    code: Text
+
+
+class Browser(PluginAction):
+    kind: Literal["browser"] = "browser"
+    do: Literal["goto", "back", "click", "type", "press", "scroll", "text", "tree", "screenshot"]
+    url: Text | None = None
+    selector: Text | None = None
+    text: Text | None = None
+    key: Line | None = None
+    down: int | None = Field(None, ge=-10_000_000, le=10_000_000)
+    right: int | None = Field(None, ge=-10_000_000, le=10_000_000)
+    full_page: bool | None = None
+
+
+class Plugin(PluginAction):
+    kind: Literal["plugin"] = "plugin"
+    name: Name
+    input: JsonValue = None
+
+
+Action = Annotated[
+    Run
+    | Read
+    | Write
+    | Edit
+    | Insert
+    | OnPath
+    | List
+    | Glob
+    | Search
+    | Move
+    | Remove
+    | GitChanges
+    | GitDiff
+    | ProcessStart
+    | ProcessLogs
+    | ProcessInput
+    | ProcessSignal
+    | OnProcess
+    | ProcessList
+    | TerminalOpen
+    | TerminalSend
+    | TerminalRead
+    | TerminalResize
+    | Python
+    | Browser
+    | Plugin,
+    Field(discriminator="kind"),
+]
 
 
 class Problem(Reply):
@@ -62,7 +263,52 @@ class Reset(Reply):
     generation: int
 
 
+class Entry(Reply):
+    path: str
+    type: Literal["file", "folder", "link", "other"]
+    size: int
+    mode: int
+    modified: float
+    target: str | None = None
+
+
+class Match(Reply):
+    path: str
+    line: int
+    text: str
+
+
+class FileChange(Reply):
+    path: str
+    change: Literal["added", "modified", "deleted", "renamed"]
+    old_path: str | None = None
+
+
+class Process(Reply):
+    name: str
+    pid: int
+    terminal: bool
+    running: bool
+    exit_code: int | None = None
+
+
+class Raised(Reply):
+    type: str
+    message: str
+
+
+class Image(Reply):
+    media_type: Literal["image/png", "image/jpeg"]
+    data: str = Field(repr=False)
+    """Base64."""
+
+    def to_bytes(self) -> bytes:
+        return base64.b64decode(self.data)
+
+
 class Observation(Reply):
+    """docs/actions.md says which kind fills which field."""
+
     action_id: str
     status: Status
     error: Problem | None = None
@@ -76,6 +322,30 @@ class Observation(Reply):
     stderr: str = ""
     truncated: bool = False
     content: str | None = None
+    replacements: int | None = None
+    entry: Entry | None = None
+    entries: list[Entry] | None = None
+    paths: list[str] | None = None
+    matches: list[Match] | None = None
+    base: str | None = None
+    changes: list[FileChange] | None = None
+    diff: str | None = None
+    process: Process | None = None
+    processes: list[Process] | None = None
+    offset: int | None = None
+    """Where the next read of the log goes on."""
+    skipped: int | None = None
+    screen: str | None = None
+    cursor: list[int] | None = None
+    """Row and column, from 0."""
+    result: str | None = None
+    exception: Raised | None = None
+    images: list[Image] | None = None
+    url: str | None = None
+    title: str | None = None
+    http_status: int | None = None
+    text: str | None = None
+    output: Any = None
 
 
 class Accepted(Reply):

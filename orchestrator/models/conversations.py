@@ -1,15 +1,36 @@
 """A conversation, as clients ask for it and see it."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
-from orchestrator.models.actions import Problem
-from orchestrator.models.base import ImageName, Line, Name, Reply, Request, Seconds
+from orchestrator.models.actions import Problem, Ref
+from orchestrator.models.base import ImageName, Line, Name, Reply, Request, Seconds, Variable
 from orchestrator.models.profiles import Resources
 
 State = Literal["starting", "running", "paused", "cancelling", "cancelled", "failed"]
+
+
+class Repository(Request):
+    url: Line
+    ref: Ref | None = Field(None, description="A branch, a tag, a commit, or such as refs/pull/1/head.")
+    depth: int | None = Field(None, ge=1, le=1_000_000)
+    token_variable: Variable | None = Field(
+        None,
+        description="The profile's secret to sign in with. One that is bound to the host needs no naming.",
+    )
+
+    @field_validator("url")
+    @classmethod
+    def _plain(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError("write it as https://example.com/team/project.git")
+        if "@" in parts.netloc or parts.query or parts.fragment:
+            raise ValueError("leave out credentials and query, and give the profile a secret for the host")
+        return url
 
 
 class NewConversation(Request):
@@ -26,6 +47,14 @@ class NewConversation(Request):
     abandon_after: Seconds | None = Field(
         None, description="Delete it, workspace too, once no request has been open on it for this long."
     )
+    repository: Repository | None = Field(None, description="The workspace starts as a clone of it.")
+    snapshot: Name | None = Field(None, description="The workspace starts as a copy of it.")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.repository and self.snapshot:
+            raise ValueError("give a repository or a snapshot, not both")
+        return self
 
 
 class Check(Reply):
