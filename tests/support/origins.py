@@ -252,6 +252,10 @@ class Origin:
         self._server.shutdown()
         self._server.server_close()
 
+    def serve(self, connection):
+        """Answers on a connection that something else accepted."""
+        self._server.finish_request(connection, connection.getpeername())
+
     def url(self, host="localhost"):
         return f"{self.scheme}://{host}:{self.port}"
 
