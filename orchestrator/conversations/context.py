@@ -29,5 +29,5 @@ class Context:
     proxy: Proxy
     running_actions: asyncio.Semaphore
     strays: set[str] | None = None
-    """The workspaces that a sandbox unknown to the store still uses. None until the first sweep has looked."""
+    """The workspaces that a sandbox unknown to the store still uses. None before the first sweep."""
     creates: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(16))
