@@ -4,8 +4,8 @@ ARG BASE=sandbox-orchestrator/sandbox
 
 FROM $BASE
 USER root
-RUN dpkg -s chromium fonts-liberation >/dev/null 2>&1 \
- || { apt-get update && apt-get install -y --no-install-recommends chromium fonts-liberation \
+RUN dpkg -s chromium fonts-liberation libatomic1 >/dev/null 2>&1 \
+ || { apt-get update && apt-get install -y --no-install-recommends chromium fonts-liberation libatomic1 \
       && rm -rf /var/lib/apt/lists/*; }
 COPY images /tmp/images
 RUN HOME=/root sh /tmp/images/pip-install --break-system-packages -r /tmp/images/browser-requirements.txt \

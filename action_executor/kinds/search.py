@@ -95,8 +95,6 @@ class _Finder:
     def _around(self, fd: int, offset: int, excerpt: str) -> Fields:
         """The orchestrator needs it to recognise a secret that the excerpt cuts."""
         self.budget -= len(excerpt) + 2 * self._margin + 100
-        if not self._margin:
-            return {}
         before = os.pread(fd, min(offset, self._margin), max(offset - self._margin, 0))
         return {"around": [_text(before), _text(os.pread(fd, self._margin, offset + len(_bytes(excerpt))))]}
 

@@ -25,14 +25,12 @@ _NUMBERED = {"insert": 2, "delete": 3, "pageup": 5, "pagedown": 6} | {
     f"f{number}": code for number, code in enumerate((15, 17, 18, 19, 20, 21, 23, 24), 5)
 }
 _KEYS = {
-
-        "enter": "\r",
-        "tab": "\t",
-        "escape": "\x1b",
-        "backspace": "\x7f",
-        "space": " ",
-        "shift-tab": "\x1b[Z"
-    ,
+    "enter": "\r",
+    "tab": "\t",
+    "escape": "\x1b",
+    "backspace": "\x7f",
+    "space": " ",
+    "shift-tab": "\x1b[Z",
     **{f"f{number}": f"\x1bO{letter}" for number, letter in enumerate("PQRS", 1)},
     **{name: f"\x1b[{code}~" for name, code in _NUMBERED.items()},
     **{f"ctrl-{letter}": chr(ord(letter) & 31) for letter in "abcdefghijklmnopqrstuvwxyz[\\]^_"},

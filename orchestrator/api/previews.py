@@ -82,7 +82,7 @@ async def serve(
         async with channels.port(held, admission.port) as stream:
 
             def blanking() -> MaskStream:
-                return context.vault.masker.blanking_stream(frozenset(context.vault.latest))
+                return context.vault.masker.blanking_stream(channels.EVERY_SECRET)
 
             inner = b"localhost:%d" % admission.port
             headers = _inwards(services, scope, inner)

@@ -65,7 +65,7 @@ class Shell:
 
     async def output(self) -> AsyncIterator[bytes]:
         """Until the shell ends. Secrets become stars, which leaves the screen's layout as it is."""
-        stream, held = self._vault.masker.blanking_stream(_EVERY_SECRET), 0
+        stream, held = self._vault.masker.blanking_stream(EVERY_SECRET), 0
         while True:
             try:
                 kind, data = await self._frame(_ECHO_SECONDS if 0 < held <= HARMLESS_BYTES else None)
@@ -83,13 +83,13 @@ class Shell:
 
 
 class _Everything(frozenset[str]):
-    """Also the secrets that are stored while a terminal is open."""
+    """Also the secrets that are stored while a stream is open."""
 
     def isdisjoint(self, names: object) -> bool:
         return False
 
 
-_EVERY_SECRET = _Everything()
+EVERY_SECRET = _Everything()
 
 
 @asynccontextmanager
