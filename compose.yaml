@@ -13,6 +13,10 @@ services:
     security_opt: ["no-new-privileges:true"]
     init: true
     restart: unless-stopped
+    healthcheck:
+      test: [CMD, bash, -c, "exec 3<>/dev/tcp/127.0.0.1/8750 && printf 'GET /healthz HTTP/1.0\\r\\n\\r\\n' >&3 && grep -q '\"ok\"' <&3"]
+      interval: 5s
+      start_period: 2m
     environment:
       - ORCHESTRATOR_API_KEY
       - ORCHESTRATOR_IMAGE
