@@ -21,9 +21,11 @@ class OrchestratorError(Exception):
     code: ClassVar[str] = "internal_error"
     _by_code: ClassVar[dict[str, type["OrchestratorError"]]] = {}
 
-    def __init_subclass__(cls, code: str) -> None:
-        cls.code = code
-        cls._by_code[code] = cls
+    def __init_subclass__(cls, code: str | None = None) -> None:
+        """A class that the SDK does not import must keep its parent's code, or the SDK could not raise it."""
+        if code:
+            cls.code = code
+            cls._by_code[code] = cls
 
     @classmethod
     def from_code(

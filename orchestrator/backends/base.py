@@ -15,7 +15,7 @@ WORKSPACE_LABEL = "sandbox-orchestrator/workspace"
 CONVERSATION_LABEL = "sandbox-orchestrator/conversation"
 
 
-class NoAnswer(EngineUnavailable, code="engine_no_answer"):
+class NoAnswer(EngineUnavailable):
     """The engine may have received the call, so it may still take effect."""
 
 

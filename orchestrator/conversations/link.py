@@ -37,6 +37,7 @@ class Link:
         self.note: str | None = None
         """What the reconciler waits for. It changes too often for the log."""
         self.engine_down_since: float | None = None
+        self.engine_failed_at = 0.0
 
     async def activate(self, executor: Executor) -> Hello:
         placement, trust = self._ledger.record.placement, self.access.current().trust
@@ -99,7 +100,7 @@ class Link:
             if self._ledger.record.ending:
                 raise self._ledger.record.end_error()
             now = time.monotonic()
-            if self.engine_down_since and now - self.engine_down_since > ENGINE_PATIENCE and now - began > 2:
+            if now - (self.engine_down_since or now) > ENGINE_PATIENCE and self.engine_failed_at > began:
                 raise EngineUnavailable(self.note)
             if now - began > max(patience, self._context.settings.engine_timeout):
                 raise SandboxFailed(

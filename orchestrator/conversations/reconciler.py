@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 
 # These may take long, and leave nothing open when they are cut off. A create is always waited for.
 _INTERRUPTIBLE = (Step.PULL, Step.LOOK, Step.START, Step.ATTACH, Step.FILL, Step.GO_IDLE)
+# These lead from a failed step back to it, so their success does not show that the trouble is over.
+_BETWEEN_ATTEMPTS = (Step.LOOK, Step.BURY, Step.RESOLVE, Step.REMOVE)
 
 
 class Reconciler:
@@ -31,6 +33,7 @@ class Reconciler:
         self.teardown = Teardown(context, ledger, link)
         self._interrupt: asyncio.Timeout | None = None
         self._adopted = ledger.fence > 1
+        self._delay = 0.0
         self.step = Step.WAIT
         self.requests = 0
         self.requested_at = time.time()
@@ -75,20 +78,25 @@ class Reconciler:
         )
 
     async def run(self) -> None:
-        delay = 0.0
         while not self._ledger.lost:
             record, facts = self._ledger.record, self._facts()
             step = self.step = plan(record, facts)
             if step is Step.WAIT:
+                self._recovered()
                 deadline = next_deadline(record, facts)
                 await self._link.wake.wait(deadline and deadline - facts.now)
             elif not self._context.lease.valid:
                 await asyncio.sleep(0.1)
-            elif await self._try(step):
-                delay = 0
-            else:
-                delay = min(max(delay * 2, 0.05), 2)
-                await self._back_off(record.wanted, delay)
+            elif not await self._try(step):
+                self._delay = min(max(self._delay * 2, 0.05), 2)
+                await self._back_off(record.wanted, self._delay)
+            elif step not in _BETWEEN_ATTEMPTS:
+                self._recovered()
+
+    def _recovered(self) -> None:
+        self._delay, self._link.engine_down_since = 0, None
+        if self._link.note:
+            self._link.tell(None)
 
     async def _back_off(self, wanted: str, seconds: float) -> None:
         await self._ledger.changed.until(lambda: self._ledger.record.wanted != wanted, seconds)
@@ -103,7 +111,8 @@ class Reconciler:
                 await self._fail(error)
         except Unavailable as error:
             if isinstance(error, EngineUnavailable):
-                self._link.engine_down_since = self._link.engine_down_since or time.monotonic()
+                self._link.engine_failed_at = now = time.monotonic()
+                self._link.engine_down_since = self._link.engine_down_since or now
             self._report(str(error))
         except NotYet as error:
             self._link.engine_down_since = None
@@ -112,8 +121,6 @@ class Reconciler:
             logger.exception("step %s failed", step.name)
             self._report(f"internal error in step {step.name}: {error!r}")
         else:
-            self._link.engine_down_since = None
-            self._link.tell(None)
             return True
         return False
 
@@ -191,4 +198,6 @@ class Reconciler:
             if change.before.ending:
                 raise NotYet(str(error))
             change.record.error = Problem(code=error.code, message=str(error))
-            change.want("cancelled" if change.before.has_run else "deleted", str(error))
+            # Nobody could ever find, or delete, the workspace of a warm sandbox.
+            keep = change.before.has_run and change.before.id
+            change.want("cancelled" if keep else "deleted", str(error))

@@ -130,6 +130,7 @@ class Conversations:
             record = change.record
             record.id, record.owner, record.request_digest = conversation_id, caller.owner, digest
             record.labels, record.terms, record.pool, record.created_at = masked, agreed, None, time.time()
+            record.reset = None  # What a warm sandbox lost was nobody's.
             change.note("request", {"wanted": "running", "profile": name, "labels": masked}, "client")
             if rows := [
                 {"conversation": record.key, "name": key, "value": value} for key, value in masked.items()

@@ -21,7 +21,7 @@ _context.set_forkserver_preload(
 )
 
 
-def _serve(environment, log_file):
+def _serve(environment, log_file, patch):
     from orchestrator.cli import main
 
     log = os.open(log_file, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
@@ -30,14 +30,16 @@ def _serve(environment, log_file):
     os.environ.clear()
     os.environ.update(environment)
     sys.argv = ["sandboxctl", "serve"]
+    if patch:
+        patch()
     main()
 
 
 class Forked:
     """A process of its own, with the parts of Popen that tests use."""
 
-    def __init__(self, environment, log_file):
-        self._process = _context.Process(target=_serve, args=(environment, str(log_file)), daemon=True)
+    def __init__(self, environment, log_file, patch=None):
+        self._process = _context.Process(target=_serve, args=(environment, str(log_file), patch), daemon=True)
         self._process.start()
         self.pid = self._process.pid
 

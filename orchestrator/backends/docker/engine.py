@@ -27,7 +27,7 @@ _API = "1.44"
 _OLDEST_API = "1.41"
 
 
-class Refused(EngineUnavailable, code="engine_refused"):
+class Refused(EngineUnavailable):
     """The engine answered with an error. Unless a caller knows better, that is for now."""
 
     status = 500

@@ -29,7 +29,7 @@ _CREDENTIALS_SECONDS = 60
 _WATCH_SECONDS = 240
 
 
-class Refused(EngineUnavailable, code="cluster_refused"):
+class Refused(EngineUnavailable):
     """The API server answered with an error. Unless a caller knows better, that is for now."""
 
     status = 0
