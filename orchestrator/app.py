@@ -9,6 +9,7 @@ import time
 from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial
 from pathlib import Path
+from types import FrameType
 
 import uvicorn
 import uvloop
@@ -180,6 +181,10 @@ class _Server(uvicorn.Server):
         )
         super().__init__(config)
         self._registry = registry
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Unlike uvicorn's own, it does not raise the signal again, which would leave the store unclosed."""
+        self.force_exit, self.should_exit = self.should_exit, True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Requests that wait on a conversation are first told to come again."""
