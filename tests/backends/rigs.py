@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import http.client
 import json
+import logging
 import os
 import secrets
 import shutil
@@ -123,7 +124,7 @@ class Rig:
         return SandboxSpec(**fields | changes)
 
     async def start(self, spec, sandbox):
-        started = await self.backend.start(spec, sandbox, print)
+        started = await self.backend.start(spec, sandbox, logging.info)
         return Box(
             self, dataclasses.replace(spec, new_workspace=False, image_digest=started.image_digest), started
         )

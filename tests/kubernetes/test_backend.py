@@ -157,7 +157,8 @@ async def test_an_api_server_that_is_down_is_unavailable_and_never_an_absence(tm
         url = f"https://127.0.0.1:{closed.getsockname()[1]}"
         config = {
             "current-context": "a",
-            "contexts": [{"name": "a", "context": {"cluster": "a"}}],
+            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+            "users": [{"name": "a", "user": {"token": "none"}}],
             "clusters": [{"name": "a", "cluster": {"server": url}}],
         }
         (path := tmp_path / "config").write_text(json.dumps(config))

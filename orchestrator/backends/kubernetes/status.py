@@ -15,7 +15,7 @@ _NO_CONTAINER = ("CreateContainerError", "RunContainerError")
 _UNDER_WAY = ("PodInitializing", "ContainerCreating")
 
 
-class NotIsolated(Conflict, code="not_isolated"):
+class NotIsolated(Conflict):
     """The cluster does not enforce the NetworkPolicy."""
 
 
