@@ -1,6 +1,7 @@
 """One HTTP connection to an executor, on a socket that a backend dialled."""
 
 import asyncio
+import socket
 from collections import deque
 from typing import cast
 
@@ -40,6 +41,9 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        # Unlike TCP's, a Unix socket's buffer does not grow by itself, and an upload would go in small steps.
+        if (sock := transport.get_extra_info("socket")).family == socket.AF_UNIX:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _MAX_BUFFERED)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed = True

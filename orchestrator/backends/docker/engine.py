@@ -56,12 +56,27 @@ class Engine:
             self._ssh = _SshTunnel(url)
             self._socket = self._ssh.path
         self._base = "http://docker" if self._socket else url
-        self._pool = self._transport()
+        self._idle: list[httpx.AsyncHTTPTransport] = []
+        self._most_idle = 32
 
-    def _transport(self) -> httpx.AsyncHTTPTransport:
-        # No cap on connections: a removal must never wait behind creates.
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=16, keepalive_expiry=30)
-        return httpx.AsyncHTTPTransport(uds=self._socket, verify=self._tls, limits=limits)
+    @asynccontextmanager
+    async def _connection(self) -> AsyncIterator[httpx.AsyncHTTPTransport]:
+        """A pool of one, since httpx's looks at all that it holds on each call.
+
+        There is no cap on those in use: a removal must never wait behind creates.
+        """
+        if self._idle:
+            transport = self._idle.pop()
+        else:
+            limits = httpx.Limits(keepalive_expiry=30)
+            transport = httpx.AsyncHTTPTransport(uds=self._socket, verify=self._tls, limits=limits)
+        try:
+            yield transport
+        finally:
+            if len(self._idle) < self._most_idle:
+                self._idle.append(transport)
+            else:
+                await transport.aclose()
 
     async def greet(self) -> Json:
         """Agree on an API version, and give the engine's description of itself."""
@@ -102,19 +117,16 @@ class Engine:
         message = httpx.Request(
             method, self._base + self._prefix + path, extensions={"timeout": waits}, **request
         )
-        # The pool looks at all its connections on each call, so those that last stay out of it.
-        transport = self._transport() if patient else self._pool
         with self._failures():
-            async with asyncio.timeout(self.timeout if patient and "content" not in request else None):
-                response = await transport.handle_async_request(message)
-            try:
-                if response.is_error:
-                    raise _refusal(response.status_code, await response.aread())
-                yield response
-            finally:
-                await response.aclose()
-                if patient:
-                    await transport.aclose()
+            async with self._connection() as transport:
+                async with asyncio.timeout(self.timeout if patient and "content" not in request else None):
+                    response = await transport.handle_async_request(message)
+                try:
+                    if response.is_error:
+                        raise _refusal(response.status_code, await response.aread())
+                    yield response
+                finally:
+                    await response.aclose()
 
     @asynccontextmanager
     async def in_time(self) -> AsyncIterator[None]:
@@ -147,7 +159,9 @@ class Engine:
         return re.sub(rb"[\1\2]\0\0\0....", b"", framed, flags=re.S)[-1000:].decode(errors="replace").strip()
 
     async def close(self) -> None:
-        await self._pool.aclose()
+        self._most_idle = 0
+        while self._idle:
+            await self._idle.pop().aclose()
         if self._ssh:
             await self._ssh.close()
 
