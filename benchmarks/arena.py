@@ -68,7 +68,7 @@ class Arena(ExitStack):
     @contextmanager
     def new_server(self) -> Iterator[Service]:
         """At default settings. Its default profile has a secret, so that masking has work to do."""
-        server = Service(image=self.options.image)
+        server = Service(launcher=[sys.executable, "-m", "orchestrator"], image=self.options.image)
         try:
             with server.start().client() as client:
                 client.secrets.put("TOKEN", secrets.token_urlsafe(30))
