@@ -21,6 +21,7 @@ from benchmarks.results import ENGINE, OPEN_HANDS, SWE_REX, US, Results
 from tests.support.service import Service, docker
 
 ROOT = Path(__file__).parents[1]
+_LABEL = "sandbox-orchestrator/benchmark"
 
 
 class Contestant:
@@ -114,17 +115,16 @@ class Arena(ExitStack):
         }[name]
         python = peers.install(peer, interpreter, self.options.cache)
         self.results.facts[name] = peers.version(peer, python)
-        return python, peer.module, peers.prepare(peer, python, self.options.image, self._id, self.scratch)
+        return python, peer.module, peers.prepare(peer, python, self.options.image, self.scratch)
 
     def _model(self) -> dict[str, Any]:
         """The image and mounts of one of our sandboxes, which stays, since its folders must."""
         client = self.enter_context(self.server.client())
         (found,) = json.loads(docker("inspect", client.create().info.sandbox.id))
-        labels = {peers.LABEL: self._id}
+        labels = {_LABEL: self._id}
         return {"image": found["Image"], "mounts": found["HostConfig"]["Mounts"], "labels": labels}
 
     def _clear_engine(self) -> None:
-        for kind, removal in (("container", "-fv"), ("volume", "-f"), ("image", "-f")):
-            everything = ["--all"] if kind == "container" else []
-            if made := docker(kind, "ls", "-q", *everything, f"--filter=label={peers.LABEL}={self._id}"):
-                docker(kind, "rm", removal, *made.split(), check=False)
+        for kind, listing in (("container", "-aq"), ("volume", "-q")):
+            if made := docker(kind, "ls", listing, f"--filter=label={_LABEL}={self._id}"):
+                docker(kind, "rm", "-f", *made.split(), check=False)

@@ -1,9 +1,10 @@
-"""Installs the peers by package name, each in an environment of its own, and makes their images.
+"""Installs the peers by package name, each in an environment of its own.
 
 An environment is mounted into its containers, as our bundle is into ours. That starts faster than a copy
 in the image would, and leaves the base image the same for all.
 """
 
+import hashlib
 import json
 import os
 import resource
@@ -14,7 +15,6 @@ from pathlib import Path
 
 from tests.support.service import docker
 
-LABEL = "sandbox-orchestrator/benchmark"
 # The fastest event loop and parser for their uvicorn, which it takes up by itself.
 _FASTER = ("uvloop", "httptools")
 # OpenHands asks for 65,536 open files, which an engine with a lower hard limit refuses. This asks for less.
@@ -68,23 +68,30 @@ def version(peer: Peer, python: Path) -> str:
     return _ask(python, f"importlib.metadata.version({peer.packages[0]!r}), 'on', sys.version.split()[0]")
 
 
-def prepare(peer: Peer, python: Path, base: str, run_id: str, scratch: Path) -> dict[str, str]:
-    """Builds its image, and gives the variables for its contestant."""
-    image = f"sandbox-benchmark-{peer.module}:{run_id}"
-    lines = [
-        f"FROM {base}",
-        f"LABEL {LABEL}={run_id}",
-        f"ENV PATH={python.parent}:$PATH " + " ".join(f"{k}={v}" for k, v in peer.variables.items()),
-        "WORKDIR /workspace",
-        f"ENTRYPOINT {json.dumps(peer.entrypoint)}",
-    ]
-    build = ["docker", "build", "--quiet", "--tag", image, "-"]
-    subprocess.run(build, input="\n".join(lines), text=True, check=True, capture_output=True)
+def _image(base: str, entrypoint: tuple[str, ...], variables: dict[str, str]) -> str:
+    """The base, with other settings and no other files. It is kept for later runs."""
+    changes = [f"ENTRYPOINT {json.dumps(entrypoint)}", "WORKDIR /workspace"]
+    changes += [f"ENV {name}={json.dumps(value)}" for name, value in variables.items()]
+    recipe = repr((docker("inspect", "--format={{.Id}}", base), changes))
+    image = f"sandbox-orchestrator/benchmark-peer:{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
+    if not docker("images", "--quiet", image):
+        container = docker("create", base, "true")
+        try:
+            docker("commit", *(f"--change={change}" for change in changes), container, image)
+        finally:
+            docker("rm", "-v", container)
+    return image
+
+
+def prepare(peer: Peer, python: Path, base: str, scratch: Path) -> dict[str, str]:
+    """The variables for its contestant."""
+    inside = peer.variables | {"PATH": f"{python.parent}:/usr/local/bin:/usr/bin:/bin"}
     folders = {str(python.parents[1]), _ask(python, "sys.base_prefix")}
     if "/usr" in folders:
         raise SystemExit("A system Python cannot be mounted into the peers' containers. Use uv's or pyenv's.")
     variables = peer.variables | {
-        "BENCHMARK_IMAGE": image,
+        "BENCHMARK_IMAGE": _image(base, peer.entrypoint, inside) if peer.entrypoint else base,
+        "BENCHMARK_PATH": inside["PATH"],
         "BENCHMARK_VOLUMES": json.dumps([f"{folder}:{folder}:ro" for folder in folders]),
         "BENCHMARK_PLATFORM": docker("inspect", "--format", "{{.Os}}/{{.Architecture}}", base),
         "SESSION_API_KEY": secrets.token_hex(16),

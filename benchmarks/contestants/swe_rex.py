@@ -11,6 +11,7 @@ from benchmarks.contestants.base import serve
 
 # Nobody reads its server's access log, which would fill a pipe and stall it.
 ARGUMENTS = ["--attach=stderr", "--log-driver=none"]
+ARGUMENTS += ["--workdir=/workspace", f"--env=PATH={os.environ['BENCHMARK_PATH']}"]
 ARGUMENTS += [f"--volume={volume}" for volume in json.loads(os.environ["BENCHMARK_VOLUMES"])]
 
 
