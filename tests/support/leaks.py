@@ -33,7 +33,7 @@ def holds_planted(data):
 
 def _files(service):
     """Store and logs. Workspaces of the local backend are the sandboxes' own, and hold what they wrote."""
-    for path in service.state_dir.iterdir():
+    for path in service.state_dir.glob("*"):
         with suppress(FileNotFoundError):
             if path.is_file():
                 yield f"the file {path.name}", path.read_bytes()
