@@ -127,24 +127,25 @@ class Outlet:
     async def pump(self, lagging: Callable[[], Flag | None] = lambda: None) -> None:
         while not self.ended.is_set:
             await Wait(self.ended, read=(self._fd,))
-            self.collect(1)
+            self.collect(6)
             if behind := lagging():
                 await Wait(self.ended, behind)
         os.close(self._fd)
 
     def collect(self, reads: int = 32) -> None:
         """Takes what is there now, within bounds, since a background job may write for ever."""
-        while (reads := reads - 1) >= 0 and not self.ended.is_set:
+        pieces: list[bytes] = []
+        while len(pieces) < reads and not self.ended.is_set:
             try:
-                data = os.read(self._fd, PIPE_BYTES)
+                pieces.append(os.read(self._fd, PIPE_BYTES))
             except BlockingIOError:
-                return
+                break
             except OSError:  # A terminal ends with EIO.
-                data = b""
-            if data:
-                self._take(data)
-            else:
+                pieces.append(b"")
+            if not pieces[-1]:
                 self.ended.set()
+        if data := b"".join(pieces):
+            self._take(data)
 
     def close(self) -> None:
         self.ended.set()

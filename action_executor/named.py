@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 MAX_PROCESSES = 64
 _SCAN = 1 << 20
-_OVERLAP = 32 << 10
+# A flood is searched this often, since a terminal delivers it a few lines at a time.
+_FLOOD_BYTES, _FLOOD_SECONDS = 64 << 10, 0.005
 
 everyone: dict[str, Process] = {}
 
@@ -82,11 +83,12 @@ class Process:
     ) -> dict[str, object]:
         """Waits for the action's `until` from that offset on. Gives fields only if it does not come."""
         wanted, seen = job.action["until"].encode(), start
+        overlap = 32 * len(wanted) + 256  # With room for escape sequences between its characters.
         while True:
             if not self.running:
                 self.outlet.collect()
             while seen < self.journal.end and not job.must_stop():
-                first = max(seen - _OVERLAP, start, self.journal.start)
+                first = max(seen - overlap, start, self.journal.start)
                 seen = min(first + _SCAN, self.journal.end)
                 if wanted in clean(self.journal.read(first, seen)):
                     return {}
@@ -95,6 +97,8 @@ class Process:
                 return {"status": job.why_stopped()}
             if self.running:
                 await self.wait_for_output(job, job.deadline)
+                if seen - start > _FLOOD_BYTES:
+                    await loop.sleep(_FLOOD_SECONDS)
             else:
                 self.outlet.collect()
                 if seen >= self.journal.end:

@@ -123,6 +123,7 @@ def log(box: ConversationHandle, service: Service, label: str, size: int) -> Non
         box,
         f"terminal that prints {label}",
         lambda: box.terminal_open(next(names), "cat log", until="the end"),
+        "script -qec 'cat log' /dev/null >/dev/null",
         once=True,
     )
     row(box, f"its screen, {label}", lambda: box.terminal_read(f"t{size}-0"))

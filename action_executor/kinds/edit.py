@@ -97,7 +97,7 @@ async def undo(job: Job, sandbox: Sandbox) -> Fields:
 
 
 def _only_crlf(data: bytes) -> bool:
-    return 0 < data.count(b"\r\n") == data.count(b"\n")
+    return b"\r" in data and 0 < data.count(b"\r\n") == data.count(b"\n")
 
 
 def _as_in(data: bytes, old: bytes, new: bytes) -> tuple[bytes, bytes]:

@@ -4,6 +4,7 @@ import subprocess
 
 import httpx
 
+_HTTP = httpx.Client(trust_env=False, timeout=60, limits=httpx.Limits(max_keepalive_connections=0))
 FILES = {
     "shop.py": "def total(prices):\n    result = sum(prices) + 1\n    return result\n",
     "test_shop.py": (
@@ -76,9 +77,7 @@ def start_echo(conversation):
 def fetch(service, url, path="", method="GET", headers=None, **options):
     """Asks this service for a preview's URL, since not every resolver knows *.localhost."""
     headers = {"Host": httpx.URL(url).netloc.decode(), **(headers or {})}
-    return httpx.request(
-        method, f"{service.url}/{path}", headers=headers, trust_env=False, timeout=60, **options
-    )
+    return _HTTP.request(method, f"{service.url}/{path}", headers=headers, **options)
 
 
 def publish(origin):
