@@ -38,7 +38,7 @@ class Bubblewrap:
         if not (path := shutil.which("bwrap")):
             raise ConfigError("The local backend needs `bwrap`: install the package bubblewrap.")
         usage, version = (_run([path, option]).stdout for option in ("--help", "--version"))
-        found = cls(path, frozenset(usage.split()), version.strip())
+        found = cls(os.path.realpath(path), frozenset(usage.split()), version.strip())
         limited = rlimits(Limits(1 << 30, 1, 1 << 10, 0), set())
         trial = _run(found.command([], ["--uid", "1000"], [*limited, "true"], 1 << 20))
         if trial.returncode:
@@ -52,9 +52,20 @@ class Bubblewrap:
         self, binds: list[Bind], options: list[str], program: list[str], shared_memory: int
     ) -> list[str]:
         prefix: list[str] = []
+        files, system = host.host_files(), []
+        for path in files.binds:
+            system += ["--ro-bind-try", path, path]
+        for path, target in files.links.items():
+            system += ["--symlink", target, path]
         if os.geteuid() == 0:
-            # An outer bwrap shows the sources where the unprivileged inner one can reach them.
-            prefix = [self.path, "--dev-bind", "/", "/", "--tmpfs", "/tmp", "--chdir", "/"]
+            # An outer bwrap shows the sources where the unprivileged inner one can reach them. It binds
+            # no more than that, since it fails if any mount under what it binds goes away meanwhile.
+            parents = sorted({str(up) for path in files.binds for up in Path(path).parents[:-1]})
+            prefix = [self.path, *(word for parent in parents for word in ("--dir", parent))]
+            prefix += [*system, "--bind", "/proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+            if (installed := Path(self.path).parents[1]) != Path("/usr"):
+                prefix += ["--ro-bind", str(installed), str(installed)]
+            prefix += ["--chdir", "/"]
             for index, bind in enumerate(binds):
                 prefix += ["--bind", str(bind.source), f"/tmp/{index}"]
             prefix += [
@@ -64,16 +75,11 @@ class Bubblewrap:
                 "--clear-groups",
             ]
             binds = [Bind(f"/tmp/{index}", bind.target, bind.writable) for index, bind in enumerate(binds)]
-        files = host.host_files()
         words = [*prefix, self.path, "--unshare-all", "--unshare-user", "--as-pid-1", "--new-session"]
         words += ["--disable-userns"] if "--disable-userns" in self.options else []
         words += ["--cap-drop", "ALL", "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]
         words += ["--size", str(shared_memory)] if "--size" in self.options else []
-        words += ["--tmpfs", "/dev/shm"]
-        for path in files.binds:
-            words += ["--ro-bind-try", path, path]
-        for path, target in files.links.items():
-            words += ["--symlink", target, path]
+        words += ["--tmpfs", "/dev/shm", *system]
         for bind in sorted(binds, key=lambda bind: bind.target):
             words += ["--bind" if bind.writable else "--ro-bind", str(bind.source), bind.target]
         # Both are in memory, so a stop would lose what was written there.
