@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 
@@ -23,5 +24,7 @@ def configure() -> Formatter:
     handler, formatter = logging.StreamHandler(sys.stderr), Formatter()
     handler.setFormatter(formatter)
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    # FastAPI silences this one about its own fields, but not for models that are built on first use.
+    warnings.filterwarnings("ignore", "The 'alias' attribute with value")
     logging.getLogger("orchestrator").setLevel(logging.INFO)
     return formatter

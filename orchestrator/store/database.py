@@ -91,8 +91,11 @@ class SqliteStore(Store):
 
     @staticmethod
     def _configure(connection: Any, _: object) -> None:
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "journal_size_limit=33554432"):
-            connection.execute(f"PRAGMA {pragma}")
+        # Larger pages store long output faster, and make each small commit write more.
+        connection.executescript(
+            "PRAGMA page_size=8192; PRAGMA journal_mode=WAL; PRAGMA journal_size_limit=33554432;"
+            "PRAGMA synchronous=FULL; PRAGMA fullfsync=ON"
+        )
 
     def _connection(self) -> Connection:
         self._db = self._db or self.engine.connect()
