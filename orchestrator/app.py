@@ -35,6 +35,8 @@ from orchestrator.conversations.sweep import Sweeper
 from orchestrator.egress.authority import Authority
 from orchestrator.egress.proxy import Proxy
 from orchestrator.errors import ConfigError, StoreUnavailable
+from orchestrator.hooks.chain import Hooks
+from orchestrator.hooks.webhooks import Webhooks
 from orchestrator.secrets.api_keys import ApiKeys
 from orchestrator.secrets.cipher import Cipher, MasterKey
 from orchestrator.secrets.vault import Vault
@@ -42,6 +44,10 @@ from orchestrator.store import database, schema, tables
 from orchestrator.store.catalog import Catalog
 from orchestrator.store.database import Store
 from orchestrator.store.lease import Lease
+from orchestrator.triggers.courier import Courier
+from orchestrator.triggers.cron import Cron
+from orchestrator.triggers.heartbeat import Heartbeats
+from orchestrator.triggers.schedules import Schedules
 
 logger = logging.getLogger(__name__)
 
@@ -152,13 +158,23 @@ async def _assemble(
         backend=backend,
         images=Images(backend),
         proxy=Proxy(authority, is_own=own),
+        webhooks=(webhooks := Webhooks(vault)),
+        hooks=Hooks(webhooks),
         running_actions=asyncio.Semaphore(settings.max_running_actions),
     )
     registry = Registry(context)
     pools = Pools(context, registry)
     conversations = Conversations(context, registry, pools)
     services = Services(
-        context, conversations, registry, Sweeper(context, registry), keys, master_key, installation, reason
+        context,
+        conversations,
+        registry,
+        Sweeper(context, registry),
+        Schedules(context, conversations),
+        keys,
+        master_key,
+        installation,
+        reason,
     )
     return services, pools, own
 
@@ -221,6 +237,11 @@ async def _run(settings: Settings, store: Store, listener: socket.socket, format
                 services.sweeper.keep_sweeping(),
                 DiskWatch(context, registry).keep_watching(),
                 own.keep_resolving(),
+                Heartbeats(context, registry).keep_beating(),
+                Cron(
+                    context, registry, services.conversations, services.keys, services.schedules
+                ).keep_firing(),
+                Courier(context, registry).keep_delivering(),
                 shelf(context).keep_tidy(settings.sweep_interval),
                 *([registry.keep_lease()] if store.shared else []),
                 *(
@@ -244,7 +265,7 @@ async def _exit_when_idle(
     seconds = services.context.settings.exit_when_idle or 0
     while gate.open_requests or time.monotonic() - gate.used_at < seconds:
         await asyncio.sleep(min(seconds / 4, 5))
-        if any(held.record.id for held in services.registry.by_key.values()):
+        if services.schedules.pending or any(held.record.id for held in services.registry.by_key.values()):
             gate.used_at = time.monotonic()
     logger.info("exiting, after %g s with no client and no conversation", seconds)
     filling.cancel()

@@ -64,6 +64,7 @@ class Settings(BaseSettings):
     max_conversations: PositiveInt = 2000
     max_running_actions: PositiveInt = 1000
     max_queued_actions: PositiveInt = 1000
+    max_turns: PositiveInt = 100
     max_request_size: ByteSize = ByteSize(32 << 20)
     max_snapshots: PositiveInt = 100
     max_snapshot_size: ByteSize = ByteSize(4 << 30)

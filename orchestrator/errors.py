@@ -3,9 +3,9 @@
 OrchestratorError
 ├── InvalidRequest        NotAFile, BadArchive, ImageUnavailable, SecretUnavailable
 ├── Unauthorized
-├── Forbidden             FileNotPermitted
+├── Forbidden             FileNotPermitted, Denied (by a hook)
 ├── NotFound              ConversationNotFound, ProfileNotFound, SecretNotFound, FileNotFound
-├── Conflict              ConversationEnded, IdentityMismatch, SandboxFailed
+├── Conflict              ConversationEnded, IdentityMismatch, SandboxFailed, TurnOver
 ├── TooLarge              DiskFull
 ├── OverCapacity          waiting helps
 ├── Unavailable           EngineUnavailable, StoreUnavailable, Interrupted (resending helps)
@@ -61,6 +61,9 @@ class Forbidden(OrchestratorError, code="forbidden"): ...
 class FileNotPermitted(Forbidden, code="file_not_permitted"): ...
 
 
+class Denied(Forbidden, code="denied"): ...
+
+
 class NotFound(OrchestratorError, code="not_found"): ...
 
 
@@ -80,6 +83,9 @@ class Conflict(OrchestratorError, code="conflict"): ...
 
 
 class ConversationEnded(Conflict, code="conversation_ended"): ...
+
+
+class TurnOver(Conflict, code="turn_over"): ...
 
 
 class IdentityMismatch(Conflict, code="identity_mismatch"): ...

@@ -18,15 +18,30 @@ from orchestrator.api.routes import (
     keys,
     ports,
     profiles,
+    schedules,
     secrets,
     service,
     snapshots,
+    turns,
 )
 from orchestrator.api.services import Services
 from orchestrator.api.statuses import ErrorReply, error_response
 from orchestrator.errors import OrchestratorError
 
-ROUTES = (actions, files, conversations, events, ports, snapshots, secrets, profiles, keys, service)
+ROUTES = (
+    actions,
+    files,
+    conversations,
+    events,
+    turns,
+    schedules,
+    ports,
+    snapshots,
+    secrets,
+    profiles,
+    keys,
+    service,
+)
 
 
 class Api(FastAPI):

@@ -14,6 +14,7 @@ from orchestrator.models.base import Name
 from orchestrator.models.keys import Key
 from orchestrator.secrets.api_keys import ApiKeys, require_role
 from orchestrator.secrets.cipher import MasterKey
+from orchestrator.triggers.schedules import Schedules
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Services:
     conversations: Conversations
     registry: Registry
     sweeper: Sweeper
+    schedules: Schedules
     keys: ApiKeys
     master_key: MasterKey
     installation: str

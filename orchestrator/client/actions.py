@@ -14,8 +14,8 @@ from orchestrator.models.events import Output
 OnOutput = Callable[[Output], object]
 
 
-def _with_id(action: BaseAction | Mapping[str, Any]) -> dict[str, Any]:
-    fields = given(dict(action))
+def _with_id(action: BaseAction | Mapping[str, Any], turn: dict[str, object]) -> dict[str, Any]:
+    fields = turn | given(dict(action))
     if "id" not in fields:
         fields["id"] = new_id()
     return fields
@@ -75,12 +75,14 @@ class Actions(Handle):
         self, action: BaseAction | Mapping[str, Any], *, on_output: OnOutput | None = None, raw: bool = False
     ) -> Observation:
         """Runs an action of any kind, and waits for its observation."""
-        return await self._observe("POST", self._path + "/actions", _with_id(action), on_output, raw)
+        return await self._observe(
+            "POST", self._path + "/actions", _with_id(action, self._turn), on_output, raw
+        )
 
     @operation
     async def submit(self, action: BaseAction | Mapping[str, Any]) -> str:
         """Queues an action without waiting for it, and returns its id."""
-        fields = _with_id(action)
+        fields = _with_id(action, self._turn)
         await self._session.send("POST", target(self._path + "/actions", wait=False), fields)
         return str(fields["id"])
 

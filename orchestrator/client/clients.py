@@ -5,7 +5,7 @@ import math
 from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import Generic, Self, Unpack
 
-from orchestrator.client import resources, snapshots
+from orchestrator.client import resources, schedules, snapshots
 from orchestrator.client.creation import (
     AsyncConversationBlock,
     ConversationBlock,
@@ -129,6 +129,10 @@ class Client(BaseClient[ConversationHandle], Blocking):
     def snapshots(self) -> snapshots.Snapshots:
         return snapshots.Snapshots(self._session)
 
+    @property
+    def schedules(self) -> schedules.Schedules:
+        return schedules.Schedules(self._session)
+
     def __enter__(self) -> Self:
         return self
 
@@ -162,6 +166,10 @@ class AsyncClient(BaseClient[AsyncConversationHandle], Awaiting):
     @property
     def snapshots(self) -> snapshots.AsyncSnapshots:
         return snapshots.AsyncSnapshots(self._session)
+
+    @property
+    def schedules(self) -> schedules.AsyncSchedules:
+        return schedules.AsyncSchedules(self._session)
 
     async def __aenter__(self) -> Self:
         return self

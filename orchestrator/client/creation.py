@@ -36,6 +36,7 @@ class ConversationOptions(TypedDict, total=False):
     abandon_after: float | None
     repository: Repository | dict[str, Any] | None
     snapshot: str | None
+    parent: str | None
 
 
 class Creation(Generic[H]):

@@ -8,6 +8,7 @@ from orchestrator.client.lifecycle import Lifecycle
 from orchestrator.client.plugins import Plugins
 from orchestrator.client.processes import Processes
 from orchestrator.client.snapshots import Sharing
+from orchestrator.client.turns import Turns
 from orchestrator.client.twins import Awaiting, Blocking, finish
 from orchestrator.client.workspace import Workspace
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from orchestrator.client.creation import ConversationOptions
 
 
-class Methods(Lifecycle, Workspace, Processes, Plugins, Actions, Files, Sharing):
+class Methods(Lifecycle, Workspace, Processes, Plugins, Actions, Files, Sharing, Turns):
     """A new group of methods is named here."""
 
 

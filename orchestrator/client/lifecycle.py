@@ -23,6 +23,8 @@ class Handle:
     def __init__(self, session: Session, id: str) -> None:
         self.id = id
         self._session = session
+        self._turn: dict[str, object] = {}
+        """What its actions say of the turn that they belong to."""
         self._path = f"/v1/conversations/{segment(id)}"
 
     def __repr__(self) -> str:

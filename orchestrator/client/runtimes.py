@@ -16,6 +16,7 @@ from orchestrator.client.connections import (
     WholeFile,
 )
 from orchestrator.client.endpoints import Url
+from orchestrator.client.twins import finish
 
 T = TypeVar("T")
 
@@ -33,6 +34,9 @@ class Runtime(Protocol):
 
     async def shield(self, cleanup: Coroutine[Any, Any, None]) -> None:
         """Runs it to its end, even if the calling task is cancelled meanwhile."""
+
+    def background(self, work: Coroutine[Any, Any, None]) -> Callable[[], object]:
+        """Starts it, and returns what cancels it. A thread cannot be, so the work must end by itself too."""
 
 
 def _dial(url: Url) -> socket.socket:
@@ -93,6 +97,12 @@ class BlockingRuntime:
     async def shield(self, cleanup: Coroutine[Any, Any, None]) -> None:
         await cleanup
 
+    def background(self, work: Coroutine[Any, Any, None]) -> Callable[[], object]:
+        import threading
+
+        threading.Thread(target=finish, args=(work,), daemon=True).start()
+        return lambda: None
+
 
 class AsyncChannel:
     def __init__(self, connected: socket.socket, runtime: "AsyncRuntime") -> None:
@@ -128,6 +138,12 @@ class AsyncRuntime:
         import asyncio  # Here, so that the blocking client and the CLI never load it.
 
         self.asyncio = asyncio
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def background(self, work: Coroutine[Any, Any, None]) -> Callable[[], object]:
+        self._tasks.add(task := self.asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task.cancel
 
     def owner(self) -> object:
         return self.asyncio.get_running_loop()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from action_executor.protocol import MAX_FILE_TEXT
 from orchestrator.conversations.context import Context
+from orchestrator.conversations.hooking import hooks_at
 from orchestrator.conversations.jobs import Job
 from orchestrator.conversations.ledger import Ledger
 from orchestrator.conversations.link import Link
@@ -173,7 +174,9 @@ class Dispatch:
         return await self._exchange(executor, self._request)
 
     async def _exchange(self, executor: Executor, request: "Request") -> Fields:
-        job, live, sent_before = self._job, self._job.live, self._job.sent
+        job, sent_before = self._job, self._job.sent
+        # Output that a hook may yet rewrite or withhold is not shown live.
+        live = None if hooks_at(self._context, self._ledger.record, "after_action") else job.live
         if self._deadline is None and job.timer and not job.timer.expired():
             self._deadline = self._clock() + self._timeout + GRACE
             if job.timer.when() is None:  # Else it was nudged, and is about to expire.

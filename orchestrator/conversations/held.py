@@ -11,6 +11,7 @@ from orchestrator.conversations.ledger import Ledger
 from orchestrator.conversations.link import Link
 from orchestrator.conversations.reconciler import Reconciler
 from orchestrator.conversations.record import Record, Wanted
+from orchestrator.conversations.turns import Turns
 from orchestrator.logs import current_conversation
 from orchestrator.models.conversations import Conversation
 
@@ -33,6 +34,7 @@ class Held:
         self.context, self.ledger = context, ledger
         self.link = Link(context, ledger)
         self.lane = Lane(context, ledger, self.link, open_jobs)
+        self.turns = Turns(context, ledger, self.lane)
         self.reconciler = Reconciler(context, ledger, self.link, self.lane)
         self._task = asyncio.create_task(self._run())
         ledger.on_lost.append(self._close)

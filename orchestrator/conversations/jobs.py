@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 from sqlalchemy import Connection, bindparam, insert, null, select, update
 
 from orchestrator.conversations.live import LiveOutput
@@ -17,6 +17,7 @@ from orchestrator.store.tables import actions, events
 _THIS = (actions.c.conversation == bindparam("key")) & (actions.c.id == bindparam("action"))
 _INSERT = Prepared(insert(actions))
 _BIND = Prepared(update(actions).where(_THIS).values(boot_id=bindparam("boot")))
+_RESEAL = Prepared(update(actions).where(_THIS).values(sealed=bindparam("body")))
 _END = Prepared(update(actions).where(_THIS).values(observation=bindparam("at"), sealed=null()))
 _OPEN = select(actions).where(actions.c.conversation == bindparam("key"), actions.c.observation.is_(None))
 _ENDED = (
@@ -36,6 +37,8 @@ class Job:
     boot_id: str | None = None
     sent: bool = False
     """Whether that boot may have received it. Until then, it may be bound to another."""
+    vetted: bool = False
+    """Whether it has passed the hooks, which must not see their own rewrite after a restart."""
     stop: Problem | None = None
     """Why it is to end as `cancelled`."""
     live: LiveOutput | None = None
@@ -59,21 +62,23 @@ class Job:
     def bind(self, key: str, boot_id: str | None, db: Connection) -> None:
         _BIND(db, {"key": key, "action": self.id, "boot": boot_id})
 
+    def reseal(self, key: str, sealed: bytes, db: Connection) -> None:
+        _RESEAL(db, {"key": key, "action": self.id, "body": sealed})
+
     def end(self, key: str, observation_seq: int, db: Connection) -> None:
         _END(db, {"key": key, "action": self.id, "at": observation_seq})
 
 
-def sealing_context(key: str, action_id: str) -> str:
-    return f"action {key} {action_id}"
+def seal(cipher: Cipher, key: str, job: Job, action: dict[str, Any], *, vetted: bool) -> bytes:
+    return cipher.seal(to_json((action, vetted)), f"action {key} {job.id}")
 
 
 def load_open(key: str, cipher: Cipher, db: Connection) -> list[Job]:
     jobs = []
     for row in db.execute(_OPEN.order_by(actions.c.seq), {"key": key}):
-        body = cipher.open(row.sealed, sealing_context(key, row.id))
-        jobs.append(
-            Job(row.id, row.digest, from_json(body), len(body), row.seq, row.boot_id, bool(row.boot_id))
-        )
+        action, vetted = from_json(cipher.open(row.sealed, f"action {key} {row.id}"))
+        size, sent = len(row.sealed), bool(row.boot_id)
+        jobs.append(Job(row.id, row.digest, action, size, row.seq, row.boot_id, sent, vetted))
     return jobs
 
 

@@ -10,13 +10,15 @@ from functools import partial
 
 from pydantic_core import to_json
 
+from orchestrator.conversations import hooking
 from orchestrator.conversations.context import Context
 from orchestrator.conversations.dispatch import Dispatch, Fields
-from orchestrator.conversations.jobs import Job, load_ended, sealing_context
+from orchestrator.conversations.jobs import Job, load_ended, seal
 from orchestrator.conversations.ledger import Change, Ledger
 from orchestrator.conversations.link import Link
 from orchestrator.conversations.live import LiveOutput
-from orchestrator.conversations.observations import mask_content
+from orchestrator.conversations.observations import mask_content, without_result
+from orchestrator.conversations.vetting import Vetting
 from orchestrator.errors import (
     Conflict,
     Interrupted,
@@ -42,6 +44,8 @@ class Lane:
         self._context, self._ledger, self._link = context, ledger, link
         self._jobs = {job.id: job for job in open_jobs}
         self._worker: asyncio.Task[None] | None = None
+        self._vetting = Vetting(context, ledger)
+        self._turn_acted_at = 0.0
         self.watchers: set[Callable[[Job], None]] = set()
         """Each is told of an action before it runs."""
         ledger.on_record.append(self._on_record)
@@ -70,9 +74,20 @@ class Lane:
     def __len__(self) -> int:
         return len(self._jobs)
 
-    async def submit(self, action: BaseAction, *, on_accept: Callable[[Job], object] | None = None) -> Job:
+    @property
+    def turn_active_at(self) -> float:
+        """When an action of a turn was last open."""
+        return (
+            time.time() if any("turn" in job.action for job in self._jobs.values()) else self._turn_acted_at
+        )
+
+    async def submit(
+        self, action: BaseAction, *, source: str = "client", on_accept: Callable[[Job], object] | None = None
+    ) -> Job:
         """Returns once it is committed. A known id gives the first action, which may have ended."""
-        fields = {"id": action.id or secrets.token_hex(16), **action.model_dump(exclude_none=True)}
+        # A later attempt at a turn may repeat an action, and then gets its first result.
+        given = action.model_dump(exclude_none=True, exclude={"turn", "attempt"})
+        fields = {"id": action.id or secrets.token_hex(16), **given}
         if "env" in fields:
             fields["env"] = dict(sorted(fields["env"].items()))  # Its order makes no other action.
         body = to_json(fields)
@@ -81,7 +96,7 @@ class Lane:
             async with self._ledger.change() as change:
                 if not (first := self._jobs.get(job.id)):
                     self._admit(job)
-                    self._accept(change, job, body)
+                    self._accept(change, job, action, source)
                     if on_accept:
                         change.on_commit.insert(0, partial(on_accept, job))
         except (Duplicate, OrchestratorError):
@@ -105,22 +120,27 @@ class Lane:
         ):
             raise OverCapacity(f"The queue is full, with {len(self._jobs)} actions. Wait for some to end.")
 
-    def _accept(self, change: Change, job: Job, body: bytes) -> None:
-        key = change.before.key
-        job.seq = change.append("action", "client", mask_content(job.action, self._context.vault.masker))
-        if change.before.wanted == "paused":
-            change.want("running", None, "client")
-        if (
-            not self._jobs
-            and not self._context.running_actions.locked()
-            and (executor := self._link.usable())
-        ):
-            job.boot_id = executor.boot_id
-        change.jobs.append(
-            partial(job.insert, key, self._context.cipher.seal(body, sealing_context(key, job.id)))
-        )
+    def _accept(self, change: Change, job: Job, action: BaseAction, source: str) -> None:
+        record, context = change.before, self._context
+        turn = record.inbox.turn_of(action.turn, action.attempt) if source == "client" else None
+        if turn:
+            job.action["turn"] = turn.id
+        cause = change.known(action.cause) or (turn.seq if turn else None)
+        job.seq = change.append("action", source, mask_content(job.action, context.vault.masker), cause)
+        job.vetted = not hooking.hooks_at(context, record, "before_action")
+        sealed = seal(context.cipher, record.key, job, job.action, vetted=job.vetted)
+        change.jobs.append(partial(job.insert, record.key, sealed))
         change.on_commit += [partial(self._jobs.__setitem__, job.id, job), self.open]
         self._ledger.active_at = time.time()
+        if action.turn and not turn:
+            message = (
+                f"Turn {action.turn} was interrupted, finished or given to another worker. Take the next."
+            )
+            self._end(change, job, without_result("cancelled", "turn_over", message))
+        elif record.wanted == "paused":
+            change.want("running", None, "client")
+        elif job.vetted and not self._jobs and not context.running_actions.locked():
+            job.boot_id = executor.boot_id if (executor := self._link.usable()) else None
 
     async def _ended(self, action_id: str) -> Job | None:
         return await self._context.store.read(partial(load_ended, self._ledger.record.key, action_id))
@@ -149,12 +169,19 @@ class Lane:
     def _stop(self, job: Job, why: Problem) -> None:
         job.stop = job.stop or why
         job.nudge()
+        self._ledger.changed.notify()
 
     def _on_record(self) -> None:
-        if self._jobs and (record := self._ledger.record).ending:
+        record = self._ledger.record
+        if self._jobs and record.ending:
             self.stop_all(
                 record.error or Problem(code="cancelled", message=f"The conversation ended: {record.reason}.")
             )
+        for job in self._jobs.values():
+            if job.seq < record.inbox.interrupted_at and not job.stop:
+                self._stop(
+                    job, Problem(code="turn_over", message="A message interrupted it. Take the next turn.")
+                )
 
     async def _work(self) -> None:
         try:
@@ -173,15 +200,19 @@ class Lane:
         for watcher in self.watchers:
             watcher(job)
         dispatch = Dispatch(self._context, self._ledger, self._link, job)
-        fields = await dispatch.result()
+        refusal = None if job.vetted else await self._vetting.before(job)
+        fields, after, on_error = await self._vetting.after(job, refusal or await dispatch.result())
         async with self._ledger.change() as change:
             if job.id in self._jobs:
-                self._end(change, job, fields)
+                hooking.log_verdict(change, after, job.seq)
+                hooking.log_verdict(change, on_error, self._end(change, job, fields))
+                if on_error.denied and not change.before.ending:
+                    change.want("cancelled", on_error.denied)
             for later in list(self._jobs.values())[1:] if job.stop else ():
                 if later.stop:
                     self._end(change, later, later.cancelled())
         record = self._ledger.record
-        if record.wanted != "running" or self._link.unfit():
+        if record.wanted != "running" or record.when_done or self._link.unfit():
             self._link.wake.notify()
         elif (
             len(job.observation or "") > _ACKNOWLEDGE_FROM
@@ -191,13 +222,19 @@ class Lane:
             with contextlib.suppress(Lost, Refused, TimeoutError):
                 await asyncio.wait_for(executor.acknowledge(dispatch.run_id), 0.5)
 
-    def _end(self, change: Change, job: Job, fields: Fields) -> None:
+    def _end(self, change: Change, job: Job, fields: Fields) -> int:
         record, observation = change.before, {"action_id": job.id, **fields}
+        if (turn := record.inbox.turn) and job.action.get("turn") == turn.id:
+            self._turn_acted_at = time.time()
+            if (change.edited or record).inbox.steers:
+                observation["messages"] = change.record.inbox.steer()
         if record.reset and job.sent and record.sandbox and record.sandbox.boot_id == job.boot_id:
             observation["reset"] = record.reset.model_copy(update={"generation": record.sandbox.generation})
             change.record.reset = None
         text = to_json(observation).decode()
         source = "sandbox" if job.sent and fields["status"] != "outcome_unknown" else "orchestrator"
-        change.jobs.append(partial(job.end, record.key, change.append("observation", source, text, job.seq)))
+        seq = change.append("observation", source, text, job.seq)
+        change.jobs.append(partial(job.end, record.key, seq))
         change.on_commit += [partial(self._jobs.pop, job.id), partial(setattr, job, "observation", text)]
         self._ledger.active_at = time.time()
+        return seq

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from sqlalchemy import Connection, bindparam, update
 
 from orchestrator.conversations.record import Record, Wanted
-from orchestrator.errors import Interrupted, OrchestratorError, StoreUnavailable
+from orchestrator.errors import Interrupted, InvalidRequest, OrchestratorError, StoreUnavailable
 from orchestrator.events import log
 from orchestrator.events.signal import Signal
 from orchestrator.store.database import Prepared, Store
@@ -55,6 +55,13 @@ class Change:
             log.Entry(self.last_seq, secrets.token_hex(16), kind, source, cause, time.time(), text)
         )
         return self.last_seq
+
+    def known(self, cause: int | None) -> int | None:
+        if cause and cause > self.last_seq:
+            raise InvalidRequest(
+                f"cause is {cause}, and the log ends at {self.last_seq}. Name an event's seq."
+            )
+        return cause
 
     def note(self, kind: str, data: dict[str, Any], source: str = "orchestrator") -> None:
         """An event about the conversation's life. A warm sandbox has no log yet."""

@@ -12,7 +12,7 @@ from orchestrator.models.actions import Observation, Status
 from orchestrator.secrets.masking import Masker
 
 _NOT_CONTENT = ("id", "kind", "status")
-_OURS = ("action_id", "masked", "reset", "withheld")
+_OURS = ("messages", "action_id", "masked", "reset", "withheld")
 _IMAGES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 # So few bytes of what may become a secret are shown at once: more often they are a prompt's end or an echo.
 HARMLESS_BYTES = 3

@@ -21,6 +21,7 @@ class Step(Enum):
     PAUSE = auto()
     STOP = auto()
     EXPIRE = auto()
+    COMPLETE = auto()
     DISCARD = auto()
     RESOLVE = auto()
     REMOVE = auto()
@@ -54,6 +55,8 @@ def plan(record: Record, facts: Facts) -> Step:
         return Step.DISCARD
     if not record.ending and due(record.terms.expires_at):
         return Step.EXPIRE
+    if record.when_done and not record.ending and facts.lane_empty and record.inbox.idle:
+        return Step.COMPLETE
     if record.ending and not facts.lane_empty:
         return Step.WAIT  # The lane has a moment to fetch the output so far.
     if any(old.id for old in record.retired):

@@ -13,6 +13,7 @@ from orchestrator.config import Settings
 from orchestrator.conversations.record import Placement, Terms
 from orchestrator.egress.rules import check_destinations
 from orchestrator.errors import Forbidden, InvalidRequest, ProfileNotFound
+from orchestrator.hooks.chain import installed
 from orchestrator.models.conversations import NewConversation
 from orchestrator.models.profiles import DEFAULT_PROFILE, Mount, Profile, Resources
 from orchestrator.store.catalog import Catalog, Rows
@@ -45,6 +46,9 @@ class Profiles:
 
     async def put(self, name: str, profile: Profile) -> None:
         check_destinations(profile.network.allow)
+        for hook in profile.hooks:
+            if hook.name:
+                installed(hook.name)
         if both := sorted(profile.env.keys() & profile.secret_names().keys()):
             raise InvalidRequest(f"{both[0]} is in both `env` and `secrets`. Keep one.")
         if profile.timeout > profile.max_timeout:
@@ -114,6 +118,8 @@ def terms(profile: Profile, request: NewConversation, *, can_idle: bool) -> Term
         expires_at=lifetime and time.time() + lifetime,
         retention=profile.retention,
         abandon_after=request.abandon_after,
+        inbox=profile.inbox,
+        hooks=profile.hooks,
     )
 
 

@@ -166,6 +166,8 @@ class Reconciler:
         match step:
             case Step.EXPIRE:
                 change.want("cancelled", "it reached its maximum lifetime")
+            case Step.COMPLETE:
+                change.want(record.when_done or "cancelled", "its scheduled work is done")
             case Step.DISCARD:
                 change.want(
                     "deleted", "its retention period is over" if record.ended else "its client went away"

@@ -8,10 +8,13 @@ from pydantic import BaseModel
 
 from action_executor.protocol import VERSION
 from orchestrator.backends.base import Limits, Observed, SandboxSpec
+from orchestrator.conversations.inbox import Inbox
 from orchestrator.errors import ConversationEnded, OrchestratorError
 from orchestrator.models.actions import Problem, Reset
 from orchestrator.models.conversations import Check, Conversation, Receipt, Repository, State
+from orchestrator.models.hooks import Hook
 from orchestrator.models.profiles import KubernetesOptions, Mount
+from orchestrator.models.turns import InboxOptions
 
 Wanted = Literal["running", "paused", "cancelled", "deleted"]
 
@@ -37,6 +40,8 @@ class Terms(BaseModel):
     expires_at: float | None = None
     retention: float | None = None
     abandon_after: float | None = None
+    inbox: InboxOptions = InboxOptions()
+    hooks: list[Hook] = []
 
 
 class Seed(BaseModel):
@@ -85,6 +90,11 @@ class Record(BaseModel):
     notices: list[str] = []
     seed: Seed | None = None
     """Until the workspace is filled. No action runs before."""
+
+    parent_key: str | None = None
+    inbox: Inbox = Inbox()
+    when_done: Literal["cancelled", "deleted"] | None = None
+    """What it is to become once no action, message or turn is left."""
 
     wanted: Wanted = "running"
     purge: bool = False

@@ -6,25 +6,30 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import Any
 
 from pydantic_core import to_json
-from sqlalchemy import Connection, exists, func, insert, select, tuple_, update
+from sqlalchemy import Connection, Table, exists, func, insert, select, tuple_, update
 
 from orchestrator.conversations.access import require_secrets
 from orchestrator.conversations.context import Context
 from orchestrator.conversations.held import Held
+from orchestrator.conversations.hooking import consult, log_verdict
 from orchestrator.conversations.ledger import Change
 from orchestrator.conversations.pool import Pools, blank_record
 from orchestrator.conversations.profiles import terms
 from orchestrator.conversations.record import Record
 from orchestrator.conversations.registry import Registry, Stored, not_found
 from orchestrator.conversations.seeding import seed_for
-from orchestrator.errors import Conflict, ConversationEnded, Forbidden, InvalidRequest, OverCapacity
+from orchestrator.errors import Conflict, ConversationEnded, Denied, Forbidden, InvalidRequest, OverCapacity
 from orchestrator.events import log
+from orchestrator.hooks.chain import Verdict
+from orchestrator.models.actions import Problem
 from orchestrator.models.conversations import Conversation, ConversationPage, NewConversation, State
 from orchestrator.models.keys import Key
-from orchestrator.models.profiles import DEFAULT_PROFILE
+from orchestrator.models.profiles import DEFAULT_PROFILE, Profile
 from orchestrator.secrets.api_keys import require_role
+from orchestrator.store.agent_tables import deliveries
 from orchestrator.store.database import Duplicate
 from orchestrator.store.tables import conversations, installation, labels
 
@@ -39,6 +44,33 @@ def _may_see(caller: Key, record: Record) -> bool:
     if caller.role == "conversation":
         return caller.workspace == record.key
     return caller.role == "admin" or (caller.role == "user" and caller.owner == record.owner)
+
+
+def _assign(
+    own: dict[str, Any], profile: Profile, parent: str | None, verdict: Verdict, change: Change
+) -> None:
+    """Makes a conversation of a blank or warm record."""
+    record = change.edited = change.record.model_copy(update=own)
+    change.note(
+        "request", {"wanted": "running", "profile": record.profile, "labels": record.labels}, "client"
+    )
+    log_verdict(change, verdict, record.cause)
+    if verdict.denied:
+        record.error = Problem(code=Denied.code, message=verdict.denied)
+        change.want("deleted", verdict.denied)
+    receivers = [(webhook.model_dump_json(), None) for webhook in profile.webhooks]
+    fresh = {"cursor": 0, "failures": 0, "busy_until": 0}
+    rows: dict[Table, list[dict[str, Any]]] = {
+        labels: [{"name": name, "value": value} for name, value in record.labels.items()],
+        deliveries: [
+            {"number": number, "webhook": webhook, "parent": to, **fresh}
+            for number, (webhook, to) in enumerate([*receivers, *([(None, parent)] if parent else [])])
+        ],
+    }
+    for table, values in rows.items():
+        if values:
+            statement = insert(table).values([{"conversation": record.key, **row} for row in values])
+            change.jobs.append(partial(Connection.execute, statement=statement))
 
 
 class Conversations:
@@ -110,13 +142,21 @@ class Conversations:
             await held.reach("running", wait)
             return held.view()
 
-    async def _begin(self, caller: Key, request: NewConversation, conversation_id: str, digest: str) -> Held:
-        context, name = self._context, request.profile or DEFAULT_PROFILE
+    def profile_for(self, caller: Key, name: str) -> Profile:
         if caller.role != "admin" and name not in caller.profiles:
             raise Forbidden(
                 f"Your key may use these profiles: {', '.join(caller.profiles) or 'none'}. Name one."
             )
-        profile = context.profiles.get(name)
+        return self._context.profiles.get(name)
+
+    async def require_live(self, caller: Key, conversation_id: str) -> Record:
+        if (record := (await self._read(caller, conversation_id)).record).ending:
+            raise record.end_error()
+        return record
+
+    async def _begin(self, caller: Key, request: NewConversation, conversation_id: str, digest: str) -> Held:
+        context, name = self._context, request.profile or DEFAULT_PROFILE
+        profile = self.profile_for(caller, name)
         image_name = context.profiles.image_name(profile)
         if caller.role != "admin" and (request.allow or request.image not in (None, image_name)):
             raise Forbidden("Only an admin may choose an image or a network beyond the profile's.")
@@ -124,20 +164,22 @@ class Conversations:
         agreed = terms(profile, request, can_idle=context.backend.stop_keeps_files)
         blank = await blank_record(context, name, request.image or image_name, request.resources)
         blank.seed = await seed_for(context, caller, request, blank.placement)
-        masked = {key: context.vault.masker.mask_text(value) for key, value in request.labels.items()}
-
-        def assign(change: Change) -> None:
-            record = change.record
-            record.id, record.owner, record.request_digest = conversation_id, caller.owner, digest
-            record.labels, record.terms, record.pool, record.created_at = masked, agreed, None, time.time()
-            record.reset = None  # What a warm sandbox lost was nobody's.
-            change.note("request", {"wanted": "running", "profile": name, "labels": masked}, "client")
-            if rows := [
-                {"conversation": record.key, "name": key, "value": value} for key, value in masked.items()
-            ]:
-                change.jobs.append(lambda db: db.execute(insert(labels), rows))
-
-        if profile.warm and not blank.seed and (warm := self._pools.take(blank.pool)):
+        labelled = {key: context.vault.masker.mask_text(value) for key, value in request.labels.items()}
+        parent = await self.require_live(caller, request.parent) if request.parent else None
+        own = {
+            "id": conversation_id,
+            "owner": caller.owner,
+            "request_digest": digest,
+            "labels": labelled,
+            "terms": agreed,
+            "pool": None,
+            "reset": None,  # What a warm sandbox lost was nobody's.
+            "parent_key": parent and parent.key,
+            "created_at": time.time(),
+        }
+        verdict = await consult(context, blank.model_copy(update=own), "start")
+        assign = partial(_assign, own, profile, request.parent, verdict)
+        if profile.warm and not (blank.seed or verdict.denied) and (warm := self._pools.take(blank.pool)):
             try:
                 async with warm.ledger.change() as change:
                     if not change.before.ending:

@@ -7,11 +7,14 @@ from sqlalchemy import Connection, delete
 
 from orchestrator.conversations.access import count_grants, end_grants
 from orchestrator.conversations.context import Context
+from orchestrator.conversations.hooking import consult, log_verdict
 from orchestrator.conversations.ledger import Change, Ledger
 from orchestrator.conversations.link import Link
 from orchestrator.conversations.record import Box
+from orchestrator.hooks.chain import Verdict
 from orchestrator.models.conversations import Check, Receipt
 from orchestrator.store import tables
+from orchestrator.store.agent_tables import marks
 
 _LOOK_EVERY = 0.5
 
@@ -120,7 +123,11 @@ class Teardown:
         ]
         receipt = Receipt(verified=not record.retired and all(check.ok for check in checks), checks=checks)
         if receipt != record.teardown:
+            verdict = (
+                await consult(self._context, record, "end") if receipt.verified and record.id else Verdict()
+            )
             async with self._ledger.change() as change:
+                log_verdict(change, verdict, record.cause)
                 change.record.teardown = receipt
                 if receipt.verified:
                     change.record.state = "failed" if record.error else "cancelled"
@@ -141,5 +148,5 @@ class Teardown:
 
 
 def _purge(key: str, db: Connection) -> None:
-    for table in (tables.events, tables.actions, tables.labels):
+    for table in (tables.events, tables.actions, tables.labels, marks):
         db.execute(delete(table).where(table.c.conversation == key))

@@ -6,7 +6,19 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, JsonValue
 
 from action_executor.protocol import MAX_OUTPUT
-from orchestrator.models.base import Environment, FilePath, Line, Name, NoNul, Reply, Request, Seconds, Text
+from orchestrator.models.base import (
+    Environment,
+    FilePath,
+    Line,
+    Name,
+    NoNul,
+    Reply,
+    Request,
+    Seconds,
+    Seq,
+    Text,
+)
+from orchestrator.models.turns import Message
 
 DEFAULT_MAX_OUTPUT = 1 << 20
 Status = Literal["ok", "error", "timeout", "cancelled", "denied", "outcome_unknown"]
@@ -20,6 +32,9 @@ Ref = Annotated[Line, Field(pattern=r"^[^-\s\x00-\x1f][^\s\x00-\x1f]*$")]
 class BaseAction(Request):
     kind: str
     id: Name | None = None
+    cause: Seq | None = Field(None, description="The event that led to it. By default the open turn.")
+    turn: Name | None = Field(None, description="It does not run unless this turn is open.")
+    attempt: Seq | None = Field(None, description="Nor unless this is that turn's current attempt.")
 
 
 class Run(BaseAction):
@@ -315,6 +330,8 @@ class Observation(Reply):
     masked: bool = False
     reset: Reset | None = None
     duration: float | None = None
+    messages: list[Message] = []
+    """Those that came in to steer the turn."""
     withheld: list[str] = []
     """Variables that were left unset, because their secret is revoked."""
     exit_code: int | None = None

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
 
 class Request(BaseModel):
@@ -26,5 +26,19 @@ Line = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f]*$", max_length=5
 FilePath = Annotated[NoNul, StringConstraints(min_length=1, max_length=4096)]
 AbsolutePath = Annotated[str, StringConstraints(pattern=r"^/[^\x00-\x1f]+$", max_length=4096)]
 ImageName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:/@-]*$", max_length=512)]
+Seq = Annotated[int, Field(ge=1, le=1 << 53)]
 Seconds = Annotated[float, Field(gt=0, le=10 * 365 * 86400)]
 Environment = Annotated[dict[Variable, Annotated[NoNul, Field(max_length=100_000)]], Field(max_length=1000)]
+
+
+def _known_zone(name: str) -> str:
+    from zoneinfo import ZoneInfo
+
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("no such time zone; write one like Europe/Paris") from None
+    return name
+
+
+TimeZone = Annotated[Line, AfterValidator(_known_zone)]

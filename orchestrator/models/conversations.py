@@ -43,6 +43,7 @@ class NewConversation(Request):
     )
     timeout: Seconds | None = Field(None, description="For actions that name none.")
     resources: Resources | None = None
+    parent: Name | None = Field(None, description="A conversation whose inbox is told when this one ends.")
     max_lifetime: Seconds | None = None
     abandon_after: Seconds | None = Field(
         None, description="Delete it, workspace too, once no request has been open on it for this long."

@@ -10,7 +10,7 @@ class Event(Reply):
     seq: int
     id: str
     kind: str
-    source: Literal["client", "orchestrator", "sandbox", "hook", "trigger"]
+    source: Literal["client", "orchestrator", "sandbox", "agent", "hook", "trigger"]
     cause: int | None
     time: datetime
     data: dict[str, Any]

@@ -15,6 +15,8 @@ from orchestrator.models.base import (
     Seconds,
     Variable,
 )
+from orchestrator.models.hooks import Hook, Webhook
+from orchestrator.models.turns import Heartbeat, InboxOptions
 
 DEFAULT_PROFILE = "default"
 
@@ -71,6 +73,11 @@ class Profile(Request):
     idle_pause: Seconds | None = 3600
     max_lifetime: Seconds | None = 7 * 86400
     retention: Seconds | None = None
+
+    inbox: InboxOptions = Field(default_factory=InboxOptions)
+    heartbeat: Heartbeat | None = None
+    hooks: list[Hook] = Field([], max_length=32)
+    webhooks: list[Webhook] = Field([], max_length=32)
 
     runtime: Name | None = None
     mounts: list[Mount] = Field([], max_length=32)

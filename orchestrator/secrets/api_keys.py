@@ -52,6 +52,10 @@ class ApiKeys:
         if self._by_id[key.id].revoked_at or (key.issuer and self._by_id[key.issuer].revoked_at):
             raise Unauthorized("This key was revoked. Ask an admin for a new one.")
 
+    def by_id(self, key_id: str) -> Key:
+        self.check(self._by_id[key_id])
+        return self._by_id[key_id]
+
     def issued(self) -> list[Key]:
         return [key for key in self._by_id.values() if key is not self._operator]
 

@@ -10,7 +10,7 @@ from sqlalchemy import inspect, text
 from orchestrator.errors import ConfigError
 from orchestrator.events import log
 from orchestrator.models.events import Event
-from orchestrator.store import database, schema, sharing_tables, tables
+from orchestrator.store import agent_tables, database, schema, sharing_tables, tables  # noqa: F401
 from orchestrator.store.lease import Lease
 from tests.support.postgres import needs_postgres, new_database
 from tests.support.waiting import eventually
@@ -45,8 +45,7 @@ def append(seq, data="{}"):
 
 async def test_the_migrations_give_the_schema_of_the_tables(store):
     assert (
-        await store.read(lambda db: compare_metadata(MigrationContext.configure(db), sharing_tables.metadata))
-        == []
+        await store.read(lambda db: compare_metadata(MigrationContext.configure(db), tables.metadata)) == []
     )
 
 

@@ -14,7 +14,8 @@ from orchestrator.api.services import Id, caller, services
 from orchestrator.api.sockets import close, first_of, keep_checking
 from orchestrator.conversations import channels, previews
 from orchestrator.conversations.held import Held
-from orchestrator.errors import InvalidRequest, OrchestratorError
+from orchestrator.conversations.hooking import hooks_at
+from orchestrator.errors import Forbidden, InvalidRequest, OrchestratorError
 from orchestrator.models.actions import Cells
 from orchestrator.models.base import Request as Message
 from orchestrator.models.previews import NewPreview, Preview
@@ -112,7 +113,10 @@ async def shell(
     term: Annotated[str, Query(pattern=r"^[\w.+-]{1,64}$")] = "xterm-256color",
 ) -> None:
     """Binary messages are keys and output. The client may send {rows, columns}; {exit_code} comes last."""
-    async with _conversation(socket, id) as held, channels.shell(held, rows, columns, term) as session:
+    async with (
+        _conversation(socket, id) as held,
+        channels.shell(_unhooked(socket, held), rows, columns, term) as session,
+    ):
         await socket.accept()
 
         async def inwards() -> None:
@@ -129,6 +133,12 @@ async def shell(
             await socket.send_json({"exit_code": session.exit_code})
 
         await first_of(inwards(), outwards(), _while_admitted(socket))
+
+
+def _unhooked(socket: WebSocket, held: Held) -> Held:
+    if caller(socket).role != "admin" and hooks_at(held.context, held.record, "before_action"):
+        raise Forbidden("A terminal would pass by this profile's hooks, so only an admin may open one.")
+    return held
 
 
 def _size(message: str) -> Size:

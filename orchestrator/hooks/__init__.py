@@ -1,0 +1,1 @@
+"""Calls to the operator's handlers: Python entry points and signed webhooks."""

@@ -1,0 +1,1 @@
+"""What acts without a client: heartbeats, cron, and deliveries to webhooks and parents."""
