@@ -58,13 +58,20 @@ class Chaos:
     def __init__(self, service, checker, seed):
         self._service, self._checker, self._rng = service, checker, random.Random(seed)
         self.counts = Counter()
+        self._audited = self._audited_at = 0
         self.engine = _Weather("engine", seed, 0.02, [500, 503], self.counts)
         self.api = _Weather("api", seed, 0.04, [502, 503], self.counts)
+
+    def engine_policy(self, request):
+        if (fault := self.engine(request)) and (call := re.match(r"POST /containers/(\w+)/st", request)):
+            self._checker.disturb(call[1])
+        return fault
 
     def run(self, kills, stop, progress):
         try:
             while self.counts["kills"] < kills and not stop.is_set():
                 self._live_a_little()
+                self._let_work_through()
                 self._kill()
                 progress()
         finally:
@@ -84,6 +91,15 @@ class Chaos:
             time.sleep(rng.uniform(0.2, 2))
             self._service.relay.up()
         time.sleep(rng.uniform(0, longest))
+
+    def _let_work_through(self):
+        """On a very busy machine, no sandbox would start between two kills."""
+        deadline = time.monotonic() + 20
+        while self._audited == self._checker.counts["conversations"] and time.monotonic() < deadline:
+            if self.counts["kills"] < self._audited_at + 6:
+                return
+            time.sleep(0.1)
+        self._audited, self._audited_at = self._checker.counts["conversations"], self.counts["kills"]
 
     def _strike(self):
         if sandboxes := self._checker.engine.sandboxes():
@@ -150,7 +166,7 @@ def run(kills, seed, *, clients=6, patch=None, until=None, linger=60, progress=l
 
         with service.client() as client, client.conversation(delete=True):
             pass  # The bundle is built before the first kill.
-        service.relay.policy = chaos.engine
+        service.relay.policy = chaos.engine_policy
         with Relay(("127.0.0.1", 0), (upstream.hostname, upstream.port), chaos.api) as relay:
             asyncio.run(both("http://{}:{}".format(*relay.address)))
         for folder in service.state_dir.glob("docker/*/sockets/*"):

@@ -51,6 +51,7 @@ class Checker:
         self._http = httpx.Client(base_url=url, headers=headers, timeout=patience, trust_env=False)
         self._patience = patience
         self._strikes = Counter()
+        self._disturbed = set()
         self.engine = engine
         self.findings = []
         self.counts = Counter()
@@ -66,10 +67,15 @@ class Checker:
         self.counts["sandboxes removed" if remove else "sandboxes killed"] += 1
         self.engine.strike(sandbox, remove)
 
+    def disturb(self, sandbox_id):
+        """A start or stop of it may land late, out of any order, and then counts as a strike."""
+        self._disturbed.add(sandbox_id)
+
     def told(self, story, state, verified, deleted):
         """Call it the moment that a client hears of a state which claims that something has stopped."""
-        if state == "paused" and any(box.running for box in self.engine.sandboxes(story.workspace_id)):
-            self.report("untruthful", story.id, "it is paused, and its sandbox runs")
+        for box in self.engine.sandboxes(story.workspace_id) if state == "paused" else ():
+            if box.running and box.id not in self._disturbed:
+                self.report("untruthful", story.id, "it is paused, and its sandbox runs")
         if state in ("cancelled", "failed"):
             story.receipt_at = story.receipt_at or time.time()
             self.counts["receipts checked"] += 1
@@ -126,7 +132,8 @@ class Checker:
         return events
 
     def _status_problems(self, story, log, observations):
-        strikes = self._strikes[story.workspace_id]
+        sandboxes = {change.sandbox_id for change in self.engine.history(story.workspace_id)}
+        strikes = self._strikes[story.workspace_id] + len(sandboxes & self._disturbed)
         unknown = [o for o in observations if o["status"] == "outcome_unknown"]
         if len(unknown) > strikes:
             yield "untruthful", f"{strikes} sandboxes were killed, which does not explain {unknown}"

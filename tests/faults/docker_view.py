@@ -1,6 +1,7 @@
 """An EngineView of Docker, through the docker library."""
 
 import io
+import subprocess
 import tarfile
 import threading
 import time
@@ -12,7 +13,6 @@ import docker
 from docker.errors import APIError, NotFound
 
 from tests.faults.engine_view import Change, Sandbox
-from tests.support.service import docker as docker_cli
 
 INSTALLATION = "sandbox-orchestrator/installation"
 WORKSPACE = "sandbox-orchestrator/workspace"
@@ -20,7 +20,8 @@ _CHANGES = {"create": "created", "start": "started", "die": "ended"}
 
 
 def engine_socket():
-    address = docker_cli("context", "inspect", "--format", "{{.Endpoints.docker.Host}}")
+    command = ["docker", "context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]
+    address = subprocess.check_output(command, text=True).strip()
     assert address.startswith("unix://"), f"the fault tests need an engine on this machine, not {address}"
     return address.removeprefix("unix://")
 

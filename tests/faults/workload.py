@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 import random
 import traceback
 from contextlib import suppress
@@ -16,8 +17,8 @@ from orchestrator.errors import (
 )
 from tests.faults.checker import TRACE, Checker, Story
 
-# No call may fail, however long the faults delay it. Past this, its conversation counts as stuck.
-PATIENCE = 300
+# A conversation that has not ended this long after the faults have is stuck.
+PATIENCE = 120
 _WARM_PROFILE = "faults-warm"
 _MOST_KEPT = 10
 # Whether a conversation had reason to end is for the checker to say.
@@ -27,7 +28,7 @@ _SHELL = 'kill -0 "$job" 2>/dev/null || {{ shell={id}; sleep 9999 >/dev/null 2>&
 
 async def drive(url, api_key, checker: Checker, *, seed, stop, clients=6, warm=1, linger=60):
     """Works until the event `stop` is set, deletes all that it made, and has the checker look for leaks."""
-    async with AsyncClient(url, api_key=api_key, patience=PATIENCE) as client:
+    async with AsyncClient(url, api_key=api_key, patience=math.inf) as client:
         stories, kept = [], []
 
         async def work(number):
@@ -36,21 +37,24 @@ async def drive(url, api_key, checker: Checker, *, seed, stop, clients=6, warm=1
                     return
                 name = f"s{seed}-{number}-{count}"
                 user = _User(client, checker, Story(name), random.Random(name))
-                await _guarded(checker, name, user.live(kept))
+                await _guarded(checker, name, user.live(kept), stop)
                 stories.append(Story(name, user.story.workspace_id, receipt_at=user.story.receipt_at))
 
         await client.profiles.put(_WARM_PROFILE, warm=warm)
         await asyncio.gather(*map(work, range(clients)))
         await client.profiles.put(_WARM_PROFILE, warm=0)
-        await asyncio.gather(*(_guarded(checker, user.story.id, user.delete_kept()) for user in kept))
+        await asyncio.gather(*(_guarded(checker, user.story.id, user.delete_kept(), stop) for user in kept))
     await asyncio.to_thread(checker.nothing_left, linger)
     for story in stories:
         checker.late_arrivals(story)
 
 
-async def _guarded(checker, name, work):
+async def _guarded(checker, name, work, stop):
+    task = asyncio.create_task(work)
+    while not (task.done() or stop.is_set()):
+        await asyncio.wait([task], timeout=0.5)
     try:
-        await asyncio.wait_for(work, PATIENCE)
+        await asyncio.wait_for(task, PATIENCE)
     except Exception:
         checker.report("error", name, traceback.format_exc(limit=-4))
 
