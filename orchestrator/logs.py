@@ -3,8 +3,11 @@
 import logging
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
+
+from orchestrator.errors import OverCapacity, Unavailable
 
 current_conversation: ContextVar[str | None] = ContextVar("conversation", default=None)
 
@@ -18,6 +21,17 @@ class Formatter(logging.Formatter):
         conversation = current_conversation.get()
         record.conversation = f"[{conversation}] " if conversation else ""
         return self.mask(super().format(record))
+
+
+@contextmanager
+def contained(what: str) -> Iterator[None]:
+    """For one item of a chore, which is tried again later. Its failure must not end the service."""
+    try:
+        yield
+    except (Unavailable, OverCapacity):
+        pass
+    except Exception:
+        logging.getLogger("orchestrator").exception("%s failed", what)
 
 
 def configure() -> Formatter:

@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse
 
 from orchestrator import errors
 from orchestrator.models.actions import Problem
+from orchestrator.store.database import Duplicate
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +32,8 @@ class ErrorReply(BaseModel):
 
 def error_response(error: Exception) -> JSONResponse:
     headers = None
+    if isinstance(error, Duplicate):
+        error = errors.Interrupted("Another request stored the same name just now. Send this again.")
     if isinstance(error, RequestValidationError):
         # Pydantic's messages name the place and the rule, and never the value, which may be a secret.
         problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10])

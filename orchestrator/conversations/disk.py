@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 from orchestrator.conversations.context import Context
 from orchestrator.conversations.held import Held
 from orchestrator.conversations.registry import Registry
-from orchestrator.errors import OrchestratorError
 from orchestrator.executor_client.client import Refused
 from orchestrator.executor_client.connection import Lost
+from orchestrator.logs import contained
 from orchestrator.models.actions import Problem
 
 logger = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class DiskWatch:
 
     async def _measure_inside(self, held: Held, measure: _Measure) -> None:
         async with self._at_once:
-            with suppress(Lost, Refused, TimeoutError, OrchestratorError):
+            with contained("a disk check"), suppress(Lost, Refused, TimeoutError):
                 if executor := held.link.executor:
                     began, busy = time.time(), _busy(held)
                     usage = await asyncio.wait_for(executor.usage(), self._context.settings.engine_timeout)
@@ -73,7 +73,7 @@ class DiskWatch:
             for held, measure in self._attached():
                 if measure.at > measure.outside_at and (box := held.record.sandbox) and box.boot_id:
                     measure.outside_at = began = time.time()
-                    with suppress(OrchestratorError):
+                    with contained("a disk check"):
                         measure.outside = await self._context.backend.disk_outside_workspace(
                             held.record.last_seen(box)
                         )

@@ -13,6 +13,7 @@ from orchestrator.conversations.ledger import Change
 from orchestrator.conversations.record import Record
 from orchestrator.conversations.registry import Registry
 from orchestrator.errors import OrchestratorError
+from orchestrator.logs import contained
 from orchestrator.models.profiles import Profile, Resources
 
 logger = logging.getLogger(__name__)
@@ -85,10 +86,11 @@ class Pools:
             for name in {held.record.profile for held in self.warm()} | {
                 n for n, p in profiles.items() if p.warm
             }:
-                try:
-                    await self._adjust(name, profiles.get(name) or Profile())
-                except OrchestratorError as error:
-                    logger.warning("the pool of profile %s cannot be filled: %s", name, error)
+                with contained(f"the pool of profile {name}"):
+                    try:
+                        await self._adjust(name, profiles.get(name) or Profile())
+                    except OrchestratorError as error:
+                        logger.warning("the pool of profile %s cannot be filled: %s", name, error)
             try:
                 await asyncio.wait_for(self._changed.wait(), self._context.settings.sweep_interval)
             except TimeoutError:

@@ -12,6 +12,7 @@ from orchestrator.conversations.context import Context
 from orchestrator.conversations.record import Record
 from orchestrator.conversations.registry import Registry
 from orchestrator.errors import OrchestratorError
+from orchestrator.logs import contained
 from orchestrator.models.service import Difference, Verification
 from orchestrator.store.tables import conversations
 
@@ -112,11 +113,12 @@ class Sweeper:
     async def keep_sweeping(self) -> None:
         failure, interval = None, self._context.settings.sweep_interval
         while True:
-            try:
-                await self.sweep()
-            except OrchestratorError as error:
-                if failure != (failure := str(error)):
-                    logger.warning("cannot sweep: %s", error)
+            with contained("a sweep"):
+                try:
+                    await self.sweep()
+                except OrchestratorError as error:
+                    if failure != (failure := str(error)):
+                        logger.warning("cannot sweep: %s", error)
             await asyncio.sleep(interval if self._context.strays == set() else min(interval, 1))
 
     async def verify(self) -> Verification:

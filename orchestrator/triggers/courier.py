@@ -16,6 +16,7 @@ from orchestrator.conversations.registry import Registry
 from orchestrator.errors import OrchestratorError, OverCapacity, Unavailable
 from orchestrator.events import log
 from orchestrator.hooks.webhooks import Failed
+from orchestrator.logs import contained
 from orchestrator.models.hooks import Webhook
 from orchestrator.models.turns import NewMessage
 from orchestrator.store.agent_tables import deliveries
@@ -75,7 +76,7 @@ class Courier:
                 await asyncio.sleep(1 if pending is None else _LOOK_EVERY)
 
     async def _carry(self, delivery: Delivery) -> None:
-        with suppress(Unavailable):
+        with contained("a delivery"):
             if not (delivery.parent and await self._registry.holder(delivery.parent)):
                 await self._claim_and_send(delivery)
         self._under_way.discard((delivery.conversation, delivery.number))

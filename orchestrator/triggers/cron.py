@@ -11,6 +11,7 @@ from orchestrator.conversations.context import Context
 from orchestrator.conversations.registry import Registry
 from orchestrator.conversations.service import Conversations
 from orchestrator.errors import ConversationEnded, OrchestratorError, OverCapacity, Unavailable
+from orchestrator.logs import contained
 from orchestrator.models.conversations import NewConversation
 from orchestrator.models.keys import Key
 from orchestrator.models.schedules import NewSchedule
@@ -54,8 +55,9 @@ class Cron:
                 await self._schedules.changed.wait(pause)
 
     async def _fire(self, row: Stored) -> None:
-        schedule, error = self._schedules.definition(row), None
-        with suppress(Unavailable, OverCapacity):
+        with contained(f"schedule {row.name}"):
+            schedule, error = self._schedules.definition(row), None
+            await self._context.catalog.refresh()
             try:
                 done = await self._deliver(self._keys.by_id(row.api_key), row, schedule)
             except (Unavailable, OverCapacity):

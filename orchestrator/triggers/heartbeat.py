@@ -12,6 +12,7 @@ from orchestrator.conversations.held import Held
 from orchestrator.conversations.registry import Registry
 from orchestrator.errors import FileNotFound, OrchestratorError, Unavailable
 from orchestrator.events.signal import Signal
+from orchestrator.logs import contained
 from orchestrator.models.turns import MAX_MESSAGE, Heartbeat, NewMessage
 
 FILE = "HEARTBEAT.md"
@@ -61,7 +62,7 @@ class Heartbeats:
 
     async def _beat(self, held: Held, heartbeat: Heartbeat, due: float) -> None:
         """Its message's id comes from `due`, so a crash before the last commit sends no second one."""
-        with suppress(Unavailable):
+        with contained("a heartbeat"):
             try:
                 skipped = await self._send(held, heartbeat, f"heartbeat-{due:.3f}")
             except Unavailable:

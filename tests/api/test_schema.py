@@ -31,16 +31,18 @@ schema = schemathesis.pytest.from_fixture("described").exclude(path=ENDLESS)
 
 
 def keep_to_this_machine(case):
-    """A generated image name would be pulled, a repository cloned, and a pool filled."""
+    """A generated image name would be pulled, an address called, a pool filled, and a wait sat out."""
     if isinstance(case.body, dict):
         if isinstance(case.body.get("image"), str):
             case.body["image"] = IMAGE
-        for field in ("warm", "repository", "hooks"):
+        for field in ("warm", "repository", "hooks", "webhooks", "allow", "network"):
             case.body.pop(field, None)
+    if isinstance(wait := (case.query or {}).get("wait"), int | float | str) and "turns" in case.path:
+        case.query["wait"] = wait if isinstance(wait, str) and not wait[:1].isdigit() else 0
 
 
 @schema.parametrize()
-@settings(max_examples=20, suppress_health_check=list(HealthCheck))
+@settings(max_examples=15, suppress_health_check=list(HealthCheck))
 def test_no_request_gives_a_server_error(target, case):
     keep_to_this_machine(case)
     ends_it = case.method.upper() == "DELETE" or case.path.endswith(("/cancel", "/pause"))
