@@ -59,7 +59,14 @@ class DiskWatch:
             with contained("a disk check"), suppress(Lost, Refused, TimeoutError):
                 if executor := held.link.executor:
                     began, busy = time.time(), _busy(held)
-                    usage = await asyncio.wait_for(executor.usage(), self._context.settings.engine_timeout)
+                    try:
+                        usage = await asyncio.wait_for(
+                            executor.usage(), self._context.settings.engine_timeout
+                        )
+                    except TimeoutError:
+                        if held.lane.empty:  # An action has a deadline of its own. A transfer has none.
+                            await held.link.check_health(executor)
+                        return
                     measure.at, measure.inside, measure.quiet = (
                         began,
                         usage.disk_bytes,

@@ -18,6 +18,7 @@ from orchestrator.executor_client.replies import Hello
 
 # Long enough to ride through an engine's restart, and short enough to count as a prompt error.
 ENGINE_PATIENCE = 8
+ANSWER_SECONDS = 10
 
 
 class Link:
@@ -68,6 +69,13 @@ class Link:
         if executor is self.executor:
             self.detach()
             self.doubt()
+
+    async def check_health(self, executor: Executor) -> None:
+        """After a slow call, which a healthy executor may have too. One that hangs is then replaced."""
+        try:
+            await asyncio.wait_for(self.activate(executor), ANSWER_SECONDS)
+        except TimeoutError:
+            self.lose(executor)
 
     def condemn(self, boot_id: str, why: str) -> None:
         self._condemned = boot_id, why

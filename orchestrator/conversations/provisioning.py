@@ -5,10 +5,11 @@ import hashlib
 import time
 from functools import partial
 
+from action_executor.protocol import REVISION
 from orchestrator.backends.base import NoAnswer, Observed, SandboxSpec
 from orchestrator.conversations.context import Context
 from orchestrator.conversations.ledger import Ledger
-from orchestrator.conversations.link import Link
+from orchestrator.conversations.link import ANSWER_SECONDS, Link
 from orchestrator.conversations.record import Box
 from orchestrator.conversations.teardown import NotYet
 from orchestrator.errors import IdentityMismatch, Interrupted, OrchestratorError, SandboxFailed
@@ -16,7 +17,6 @@ from orchestrator.executor_client.client import Executor, Refused
 from orchestrator.executor_client.connection import Lost
 
 MAX_FAILED_STARTS = 3
-_ANSWER_SECONDS = 10
 
 
 class Provisioner:
@@ -145,11 +145,16 @@ class Provisioner:
         return False
 
     async def _greet(self, executor: Executor, box: Box, seen: Observed) -> bool:
-        hello = await asyncio.wait_for(self._link.activate(executor), _ANSWER_SECONDS)
+        hello = await asyncio.wait_for(self._link.activate(executor), ANSWER_SECONDS)
         if box.boot_id:
             if hello.boot_id != box.boot_id:
                 await self._retire(box, "the sandbox was restarted from outside")
             return hello.boot_id == box.boot_id
+        if hello.revision != REVISION:
+            await self._give_up(
+                box, f"its executor, {hello.version}, is of another release. Check `executor_image`."
+            )
+            return False
         async with self._ledger.change() as change:
             record, current = change.record, change.record.sandbox
             if not current or current.stopping:
