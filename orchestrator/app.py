@@ -219,6 +219,7 @@ async def _run(settings: Settings, store: Store, listener: socket.socket, format
             context, registry = services.context, services.registry
             formatter.mask = lambda text: context.vault.masker.mask_text(text)
             await context.lease.acquire()
+            await registry.adopt_due()
         except StoreUnavailable as error:
             raise ConfigError(f"Cannot open the store, so nothing was touched. {error}") from None
 

@@ -66,7 +66,7 @@ class Pools:
     def take(self, pool: str | None) -> Held | None:
         """Sets a ready sandbox aside, until `release`."""
         for held in self.warm():
-            if held.record.pool == pool and held.link.usable():
+            if held.record.pool == pool and held.record.state == "running":
                 self._taken.add(held.record.key)
                 return held
         return None
