@@ -12,6 +12,7 @@ from action_executor.protocol import VERSION
 from orchestrator.api.gate import Gate
 from orchestrator.api.routes import (
     actions,
+    console,
     conversations,
     events,
     files,
@@ -41,6 +42,7 @@ ROUTES = (
     profiles,
     keys,
     service,
+    console,
 )
 
 

@@ -14,6 +14,7 @@ from orchestrator.api.statuses import error_response
 from orchestrator.errors import TooLarge
 
 _CONVERSATION = re.compile(r"/v1/conversations/([\w.:@+=-]+)(?:/(\w+)|$)")
+_PUBLIC = re.compile(r"/healthz$|/console(/|$)")
 _STREAMED = ("files", "archive")
 
 
@@ -55,7 +56,7 @@ class Gate:
         # An ingress may strip its prefix or leave it.
         path = scope["path"].removeprefix(prefix) if scope["path"].startswith(prefix + "/") else scope["path"]
         scope.update(services=services, root_path=prefix, path=prefix + path)
-        if path == "/healthz":
+        if _PUBLIC.match(path):
             return await self._app(scope, receive, send)
         scheme, _, key = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
         await services.context.catalog.refresh()
