@@ -1,0 +1,1 @@
+"""Other tools' views of the service, each over the SDK and each an optional extra."""
