@@ -6,12 +6,14 @@ RUN python3 -m venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH
 WORKDIR /src
 COPY . .
-RUN sh images/pip-install '.[kubernetes,postgres]'
+# The package includes images/, and must not include the wheels in it.
+RUN cp -r images /tmp/images && rm -rf images/wheels && sh /tmp/images/pip-install '.[kubernetes,otel,postgres]'
 
 FROM $BASE
 COPY --from=build /opt/venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH \
     HOME=/tmp \
+    ORCHESTRATOR_LOG_FORMAT=json \
     ORCHESTRATOR_STATE_DIR=/var/lib/sandbox-orchestrator
 RUN install -d -m 700 -o 65532 -g 65532 "$ORCHESTRATOR_STATE_DIR"
 USER 65532:65532

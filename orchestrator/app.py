@@ -6,7 +6,8 @@ import logging
 import resource
 import socket
 import time
-from contextlib import AsyncExitStack, ExitStack, suppress
+from collections.abc import Callable
+from contextlib import AsyncExitStack, ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from types import FrameType
@@ -14,6 +15,7 @@ from types import FrameType
 import uvicorn
 import uvloop
 from sqlalchemy import Connection, select, update
+from starlette.types import ASGIApp
 
 from orchestrator import locations, logs, state_dir
 from orchestrator.api.application import build
@@ -23,6 +25,7 @@ from orchestrator.backends.choose import open_backend
 from orchestrator.config import Settings
 from orchestrator.conversations.context import Context
 from orchestrator.conversations.disk import DiskWatch
+from orchestrator.conversations.gauges import Gauges
 from orchestrator.conversations.images import Images
 from orchestrator.conversations.own_addresses import OwnAddresses
 from orchestrator.conversations.pool import Pools
@@ -44,6 +47,7 @@ from orchestrator.store import database, schema, tables
 from orchestrator.store.catalog import Catalog
 from orchestrator.store.database import Store
 from orchestrator.store.lease import Lease
+from orchestrator.telemetry import Telemetry
 from orchestrator.triggers.courier import Courier
 from orchestrator.triggers.cron import Cron
 from orchestrator.triggers.heartbeat import Heartbeats
@@ -54,7 +58,7 @@ logger = logging.getLogger(__name__)
 
 def serve(settings: Settings) -> None:
     """Blocks until a signal, or until idle if so set. Raises ConfigError if it cannot start."""
-    formatter = logs.configure()
+    formatter = logs.configure(as_json=settings.log_format == "json")
     with suppress(ValueError, OSError):  # Each sandbox takes a few descriptors.
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard if hard > 0 else 10240, hard))
@@ -118,8 +122,20 @@ def _backend_in_use(db: Connection) -> str | None:
     return Record.model_validate_json(record).backend if record else None
 
 
+def _telemetry(settings: Settings, stack: AsyncExitStack) -> tuple[Telemetry, Callable[[ASGIApp], ASGIApp]]:
+    """And what to put around the API."""
+    if not settings.otlp_endpoint:
+        return Telemetry(), lambda app: app
+    try:
+        from orchestrator import tracing
+    except ImportError:
+        raise ConfigError("otlp_endpoint needs: pip install 'sandbox-orchestrator[otel]'") from None
+    exporter = stack.enter_context(closing(tracing.Exporter(settings.otlp_endpoint)))
+    return Telemetry(exporter), tracing.joining_callers
+
+
 async def _assemble(
-    settings: Settings, store: Store, url: str, stack: AsyncExitStack
+    settings: Settings, store: Store, url: str, telemetry: Telemetry, stack: AsyncExitStack
 ) -> tuple[Services, Pools, OwnAddresses]:
     folder = settings.state_dir
     installation = await store.write(
@@ -161,9 +177,11 @@ async def _assemble(
         webhooks=(webhooks := Webhooks(vault)),
         hooks=Hooks(webhooks),
         running_actions=asyncio.Semaphore(settings.max_running_actions),
+        telemetry=telemetry,
     )
     registry = Registry(context)
     pools = Pools(context, registry)
+    telemetry.registry.register(Gauges(context, registry, pools))
     conversations = Conversations(context, registry, pools)
     services = Services(
         context,
@@ -180,9 +198,9 @@ async def _assemble(
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, gate: Gate, registry: Registry) -> None:
+    def __init__(self, app: ASGIApp, registry: Registry) -> None:
         config = uvicorn.Config(
-            gate,
+            app,
             http="httptools",
             lifespan="off",
             ws="websockets-sansio",
@@ -214,8 +232,9 @@ class _Server(uvicorn.Server):
 async def _run(settings: Settings, store: Store, listener: socket.socket, formatter: logs.Formatter) -> None:
     url = _url(listener)
     async with AsyncExitStack() as stack:
+        telemetry, traced = _telemetry(settings, stack)
         try:
-            services, pools, own = await _assemble(settings, store, url, stack)
+            services, pools, own = await _assemble(settings, store, url, telemetry, stack)
             context, registry = services.context, services.registry
             formatter.mask = lambda text: context.vault.masker.mask_text(text)
             await context.lease.acquire()
@@ -228,7 +247,7 @@ async def _run(settings: Settings, store: Store, listener: socket.socket, format
                 held.link.doubt()
 
         gate = build(services)
-        server = _Server(gate, registry)
+        server = _Server(traced(gate), registry)
         # A chore that fails takes the process with it, and a restart recovers.
         async with asyncio.TaskGroup() as group:
             filling = group.create_task(pools.keep_filled())

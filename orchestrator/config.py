@@ -39,6 +39,8 @@ class Settings(BaseSettings):
     root_path: str = ""
     preview_url: str | None = Field(None, pattern=r"^https?://\*(\.[a-z0-9-]+)+(:\d+)?/?$")
     exit_when_idle: PositiveFloat | None = None
+    log_format: Literal["text", "json"] = "text"
+    otlp_endpoint: str | None = Field(None, pattern=r"^https?://\S+$")
 
     database_url: SecretStr | None = None
     advertise_url: str | None = None

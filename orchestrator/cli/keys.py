@@ -15,7 +15,7 @@ master_key = Typer(help="The key that encrypts secrets in the store.")
 @key.command()
 def create(
     owner: Annotated[str, Argument(metavar="OWNER", help="Who will use it.")],
-    role: Annotated[Literal["admin", "user", "rotate"], Option(help="What it may do.")] = "user",
+    role: Annotated[Literal["admin", "user", "rotate", "monitor"], Option(help="What it may do.")] = "user",
     profiles: Annotated[
         list[str] | None,
         Option("--profile", metavar="NAME", help="For user: a profile it may use. Repeatable."),

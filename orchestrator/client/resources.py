@@ -73,7 +73,7 @@ class KeyMethods(Resource):
     async def create(
         self,
         owner: str,
-        role: Literal["admin", "user", "rotate"] = "user",
+        role: Literal["admin", "user", "rotate", "monitor"] = "user",
         *,
         profiles: Sequence[str] | None = None,
         quota: int | None = None,

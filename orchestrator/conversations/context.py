@@ -16,6 +16,7 @@ from orchestrator.secrets.vault import Vault
 from orchestrator.store.catalog import Catalog
 from orchestrator.store.database import Store
 from orchestrator.store.lease import Lease
+from orchestrator.telemetry import Telemetry
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Context:
     webhooks: Webhooks
     hooks: Hooks
     running_actions: asyncio.Semaphore
+    telemetry: Telemetry = field(default_factory=Telemetry)
     strays: set[str] | None = None
     """The workspaces that a sandbox unknown to the store still uses. None before the first sweep."""
     leased_turns: set[Callable[[], bool]] = field(default_factory=set)

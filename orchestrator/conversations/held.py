@@ -9,11 +9,12 @@ from orchestrator.conversations.jobs import Job
 from orchestrator.conversations.lane import Lane
 from orchestrator.conversations.ledger import Ledger
 from orchestrator.conversations.link import Link
+from orchestrator.conversations.milestones import Milestones
 from orchestrator.conversations.reconciler import Reconciler
 from orchestrator.conversations.record import Record, Wanted
 from orchestrator.conversations.turns import Turns
-from orchestrator.logs import current_conversation
 from orchestrator.models.conversations import Conversation
+from orchestrator.telemetry import current_traceparent
 
 REACHED: dict[Wanted, Callable[[Record], bool]] = {
     "running": lambda record: record.state == "running",
@@ -36,11 +37,12 @@ class Held:
         self.lane = Lane(context, ledger, self.link, open_jobs)
         self.turns = Turns(context, ledger, self.lane)
         self.reconciler = Reconciler(context, ledger, self.link, self.lane)
+        Milestones(context.telemetry, ledger)
         self._task = asyncio.create_task(self._run())
         ledger.on_lost.append(self._close)
 
     async def _run(self) -> None:
-        current_conversation.set(self.record.id or self.record.workspace_name)
+        current_traceparent.set(None)
         self.lane.open()
         await self.reconciler.run()
 

@@ -1,6 +1,7 @@
 """An accepted action, in memory and in its row."""
 
 import asyncio
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ from orchestrator.models.actions import Problem
 from orchestrator.secrets.cipher import Cipher
 from orchestrator.store.database import Prepared
 from orchestrator.store.tables import actions, events
+from orchestrator.telemetry import current_traceparent
 
 _THIS = (actions.c.conversation == bindparam("key")) & (actions.c.id == bindparam("action"))
 _INSERT = Prepared(insert(actions))
@@ -45,6 +47,9 @@ class Job:
     timer: asyncio.Timeout | None = None
     observation: str | None = None
     """JSON, once it is committed."""
+    accepted_at: float = field(default_factory=time.time)
+    began_at: float | None = None
+    traceparent: str | None = field(default_factory=current_traceparent.get)
 
     def nudge(self) -> None:
         """Makes its dispatch look at it again."""

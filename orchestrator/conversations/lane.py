@@ -197,6 +197,8 @@ class Lane:
             self._worker = None
 
     async def _run(self, job: Job) -> None:
+        job.began_at, conversation = time.time(), self._ledger.record.id
+        self._context.telemetry.ended("action_wait", job.accepted_at, conversation, job.traceparent)
         for watcher in self.watchers:
             watcher(job)
         dispatch = Dispatch(self._context, self._ledger, self._link, job)
@@ -236,5 +238,10 @@ class Lane:
         seq = change.append("observation", source, text, job.seq)
         change.jobs.append(partial(job.end, record.key, seq))
         change.on_commit += [partial(self._jobs.pop, job.id), partial(setattr, job, "observation", text)]
+        change.on_commit.append(partial(self._measure, job, fields["status"]))
         self._ledger.active_at = time.time()
         return seq
+
+    def _measure(self, job: Job, status: str) -> None:
+        began, labels = job.began_at or time.time(), {"kind": job.action["kind"], "status": status}
+        self._context.telemetry.ended("action", began, self._ledger.record.id, job.traceparent, **labels)

@@ -17,6 +17,7 @@ from orchestrator.events import log
 from orchestrator.events.signal import Signal
 from orchestrator.store.database import Prepared, Store
 from orchestrator.store.tables import conversations
+from orchestrator.telemetry import current_traceparent
 
 _OURS = (
     (conversations.c.key == bindparam("our_key"))
@@ -85,6 +86,9 @@ class Change:
     def close(self) -> None:
         """Every change of state gets its event here, so that none can be without."""
         new, old = self.edited, self.before
+        if new:
+            unwanted = new.retired or (new.ending and new.due_at == 0)
+            new.cleanup_since = (old.cleanup_since or time.time()) if unwanted else None
         if new and (new.state, new.id, new.workspace_deleted) != (old.state, old.id, old.workspace_deleted):
             data: dict[str, Any] = {"state": new.state, "reason": new.reason, "generation": new.generation}
             if new.ended:
@@ -112,6 +116,8 @@ class Ledger:
         self.record, self.last_seq, self.active_at, self.fence = record, last_seq, active_at, fence
         self.changed = Signal()
         self.lost: OrchestratorError | None = None
+        self.traceparent = current_traceparent.get()
+        """Of the request that the reconciler now works for."""
         self.on_record: list[Callable[[], None]] = []
         self.on_lost: list[Callable[[], None]] = []
 
@@ -157,6 +163,8 @@ class Ledger:
             "holder": self._holder,
             **(change.edited.columns() if change.edited else {}),
         }
+        if change.edited and (change.edited.wanted, change.edited.id) != (self.record.wanted, self.record.id):
+            change.on_commit.append(partial(setattr, self, "traceparent", current_traceparent.get()))
         commit = self._store.write(partial(_write, change, values))
         commit.add_done_callback(partial(self._publish, change))
         await asyncio.shield(commit)

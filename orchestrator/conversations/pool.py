@@ -63,6 +63,9 @@ class Pools:
         unclaimed = (held for held in self._registry.by_key.values() if not held.record.id)
         return [held for held in unclaimed if not held.record.ending and held.record.key not in self._taken]
 
+    def share(self, profile: Profile) -> int:
+        return math.ceil(profile.warm / max(len(self._context.lease.replicas), 1))
+
     def take(self, pool: str | None) -> Held | None:
         """Sets a ready sandbox aside, until `release`."""
         for held in self.warm():
@@ -99,8 +102,7 @@ class Pools:
 
     async def _adjust(self, name: str, profile: Profile) -> None:
         context, model = self._context, None
-        share = math.ceil(profile.warm / max(len(context.lease.replicas), 1))
-        if share:
+        if share := self.share(profile):
             image_name = context.profiles.image_name(profile)
             await context.images.pull(image_name, lambda _: None)
             model = await blank_record(context, name, image_name, None)

@@ -16,6 +16,7 @@ from orchestrator.conversations.teardown import NotYet, Teardown
 from orchestrator.errors import EngineUnavailable, OrchestratorError, Unavailable
 from orchestrator.executor_client.client import Refused
 from orchestrator.executor_client.connection import Lost
+from orchestrator.logs import current_conversation
 from orchestrator.models.actions import Problem
 
 logger = logging.getLogger(__name__)
@@ -80,14 +81,17 @@ class Reconciler:
     async def run(self) -> None:
         while not self._ledger.lost:
             record, facts = self._ledger.record, self._facts()
+            current_conversation.set(record.id or record.workspace_name)
             step = self.step = plan(record, facts)
             if step is Step.WAIT:
+                if not record.ending:
+                    self._ledger.traceparent = None
                 self._recovered()
                 deadline = next_deadline(record, facts)
                 await self._link.wake.wait(deadline and deadline - facts.now)
             elif not self._context.lease.valid:
                 await asyncio.sleep(0.1)
-            elif not await self._try(step):
+            elif not await self._timed(step):
                 self._delay = min(max(self._delay * 2, 0.05), 2)
                 await self._back_off(record.wanted, self._delay)
             elif step not in _BETWEEN_ATTEMPTS:
@@ -100,6 +104,12 @@ class Reconciler:
 
     async def _back_off(self, wanted: str, seconds: float) -> None:
         await self._ledger.changed.until(lambda: self._ledger.record.wanted != wanted, seconds)
+
+    async def _timed(self, step: Step) -> bool:
+        began, done, ledger = time.time(), await self._try(step), self._ledger
+        labels = {"step": step.name.lower(), "status": "ok" if done else "error"}
+        self._context.telemetry.ended("step", began, ledger.record.id, ledger.traceparent, **labels)
+        return done
 
     async def _try(self, step: Step) -> bool:
         try:

@@ -104,6 +104,8 @@ class Record(BaseModel):
     cause: int | None = None
     """The seq of the latest event about its life, which causes the next."""
     ended_at: float | None = None
+    cleanup_since: float | None = None
+    """Since when something has been unwanted, and not yet observed gone."""
 
     generation: int = 0
     """How many of its sandboxes have booted."""

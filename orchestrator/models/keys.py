@@ -10,7 +10,7 @@ from orchestrator.models.base import Name, Reply, Request
 
 class NewKey(Request):
     owner: Name
-    role: Literal["admin", "user", "rotate"] = "user"
+    role: Literal["admin", "user", "rotate", "monitor"] = "user"
     profiles: list[Name] = Field([], description="For `user`: where it may start conversations.")
     quota: int = Field(100, ge=1, le=1_000_000, description="For `user`: its owner's live conversations.")
     secrets: list[Name] = Field([], description="For `rotate`: the secrets that it may give new values.")
@@ -19,7 +19,7 @@ class NewKey(Request):
 class Key(Reply):
     id: str
     owner: str
-    role: Literal["admin", "user", "rotate", "conversation"]
+    role: Literal["admin", "user", "rotate", "monitor", "conversation"]
     profiles: list[str] = []
     quota: int | None = None
     secrets: list[str] = []

@@ -3,6 +3,7 @@
 import re
 import sqlite3
 import threading
+import time
 from contextlib import closing, contextmanager
 
 import pytest
@@ -116,6 +117,18 @@ def test_a_cancel_stays_pending_while_the_container_exists(service, conversation
         assert [box.running for box in engine.sandboxes(info.workspace.id)] == [True]
     until(lambda: conversation.refresh().state == "cancelled")
     assert engine.sandboxes(info.workspace.id) == engine.processes(info.workspace.id) == []
+
+
+def test_the_age_of_a_pending_cleanup_survives_a_restart(service, conversation):
+    with meeting(service, REMOVE, Fault(status=500)):
+        conversation.cancel(wait=False)
+        cancelled_by = time.time()
+        service.restart()
+        least, metrics = time.time() - cancelled_by, service.metrics()
+        assert (metrics["cleanups_pending"], metrics["conversations cancelling"]) == (1, 1)
+        assert metrics["cleanup_age_seconds"] >= least
+    conversation.cancel()
+    assert [service.metrics()[name] for name in ("cleanups_pending", "cleanup_age_seconds")] == [0, 0]
 
 
 @pytest.mark.parametrize("call", [CREATE, START], ids=["create", "start"])

@@ -8,6 +8,10 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+import psycopg
+
+from tests.support import cluster
+
 # Every planted value begins so, which lets any process search for all of them.
 _MARK = "planted-secret-"
 
@@ -52,9 +56,21 @@ def _containers(service):
             yield "docker inspect", subprocess.run(["docker", "inspect", *ids], capture_output=True).stdout
 
 
+def _pods(service):
+    if service.settings["backend"] == "kubernetes":
+        yield "a pod's spec", cluster.kubectl("get", "pods,pvc", "--all-namespaces", "-o", "json")
+
+
+def _database(service):
+    if str(url := service.settings.get("database_url")).startswith("postgres"):
+        with psycopg.connect(url) as db:
+            for (table,) in db.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
+                yield f"the table {table}", str(db.execute(f'SELECT t::text FROM "{table}" t').fetchall())
+
+
 def leaks(service):
     """The places that hold a planted value."""
-    places = (*_files(service), *_arguments(), *_containers(service))
+    places = (*_files(service), *_arguments(), *_containers(service), *_pods(service), *_database(service))
     return [place for place, data in places if holds_planted(data)]
 
 

@@ -1,4 +1,4 @@
-"""A server on loopback that answers JSON posts with a function."""
+"""A server on loopback that answers posts with a function."""
 
 import json
 import threading
@@ -11,9 +11,10 @@ def receiver(answer):
     """Yields its URL. `answer(request)` gives the reply, or raises for a 500."""
 
     class Handler(BaseHTTPRequestHandler):
+        json = property(lambda self: json.loads(self.body))
+
         def do_POST(self):
             self.body = self.rfile.read(int(self.headers["Content-Length"]))
-            self.json = json.loads(self.body)
             try:
                 status, reply = 200, json.dumps(answer(self)).encode()
             except Exception:

@@ -10,8 +10,10 @@ import tempfile
 from pathlib import Path
 
 import httpx
+from prometheus_client.parser import text_string_to_metric_families
 
 from orchestrator import Client
+from tests.support import cluster
 from tests.support.forking import Forked
 from tests.support.images import IMAGE
 from tests.support.leaks import assert_no_leaks
@@ -100,6 +102,16 @@ class Service:
         headers = {"Authorization": f"Bearer {key or self.api_key}"}
         return httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
 
+    def metrics(self):
+        """Each value, under its short name followed by its labels' values."""
+        with self.http() as http:
+            families = text_string_to_metric_families(http.get("/metrics").raise_for_status().text)
+        return {
+            " ".join((sample.name.removeprefix("orchestrator_"), *sample.labels.values())): sample.value
+            for family in families
+            for sample in family.samples
+        }
+
     def close(self):
         """Leaves nothing behind, whatever the test did."""
         try:
@@ -112,8 +124,6 @@ class Service:
             if self.settings["backend"] in ("docker", None) and (self.state_dir / "installation").exists():
                 self._clear_engine()
             if self.settings["backend"] == "kubernetes" and (self.state_dir / "installation").exists():
-                from tests.support import cluster
-
                 cluster.clear((self.state_dir / "installation").read_text().strip())
             print(self.log[-20_000:] if self.log_file.exists() else "")
             shutil.rmtree(self.state_dir, ignore_errors=True)

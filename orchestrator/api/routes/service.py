@@ -3,6 +3,7 @@
 import asyncio
 
 from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from action_executor.protocol import VERSION
 from orchestrator.api.services import as_role, services
@@ -21,6 +22,13 @@ async def health(request: Request, ready: bool = False) -> dict[str, str]:
     if ready and not services(request).context.lease.valid:
         raise StoreUnavailable("This replica cannot renew its lease in the store.")
     return {"status": "ok"}
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+async def metrics(request: Request) -> Response:
+    """This replica's, for Prometheus."""
+    registry = as_role(request, "monitor").context.telemetry.registry
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
 
 @router.get("/v1/info")
