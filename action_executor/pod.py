@@ -8,7 +8,7 @@ import os
 import sys
 import time
 
-from action_executor import loop, system
+from action_executor import loop, sockets, system
 from action_executor.protocol import (
     BUNDLE_DIR,
     POD_CLAIM_DIR,
@@ -21,10 +21,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import NoReturn
 
+PORT, FRAMED_PORT = 8751, 8752
 # On the claim, out of the sandbox's sight. It is written last, so it also says that the rest is whole.
 _IDENTITY = f"{POD_CLAIM_DIR}/id"
 _POPULATED = "populated"
 _NOT_HOMES = ("/", "/bin", "/sbin", "/usr", "/usr/bin", "/usr/sbin", "/etc", "/tmp", "/dev")
+_PIECE = 256 << 10
 _QUIET_SECONDS = 0.5
 _POLICY_PATIENCE = 10
 
@@ -104,12 +106,16 @@ def _name(table: str, number: bytes, rest: list[bytes], ours: tuple[int, ...]) -
 def hold(targets: list[str]) -> None:
     """Returns once the network is closed and the workspace is whole. Until then no shell has started."""
     _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGTERM])
+    os.register_at_fork(
+        after_in_child=lambda: _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGTERM])
+    )
     terminations = system.signal_file(_signal.SIGTERM)
     if targets:
         _await_isolation([(host, int(port)) for host, _, port in (one.rpartition(":") for one in targets)])
     while not os.path.exists(f"{BUNDLE_DIR}/{_POPULATED}"):
         time.sleep(0.01)
     loop.spawn(_obey_the_kubelet(terminations))
+    loop.spawn(_accept_forwarded(sockets.bind(_socket.AF_INET, ("127.0.0.1", FRAMED_PORT))))
 
 
 async def _obey_the_kubelet(terminations: int) -> None:
@@ -152,3 +158,60 @@ def _is_connected(sock: _socket.socket) -> bool:
     with system.Suppress(OSError):
         return bool(sock.getpeername())
     return False
+
+
+async def _accept_forwarded(listener: _socket.socket) -> None:
+    """A port-forward cannot be half closed. So each piece follows its length, and a length of 0 ends them."""
+    while True:
+        await loop.Wait(read=(listener.fileno(),))
+        try:
+            if outer := sockets.accept(listener):
+                loop.spawn(_unframe(outer))
+        except OSError:  # Out of descriptors or memory, for now.
+            await loop.sleep(0.05)
+
+
+async def _receive(sock: _socket.socket, most: int) -> bytes:
+    await loop.Wait(read=(sock.fileno(),))
+    return sock.recv(min(most, _PIECE))
+
+
+async def _send(sock: _socket.socket, data: bytes) -> None:
+    while data:
+        try:
+            data = data[sock.send(data) :]
+        except BlockingIOError:
+            await loop.Wait(write=(sock.fileno(),))
+
+
+async def _unframe(outer: _socket.socket) -> None:
+    try:
+        inner = await sockets.connect("127.0.0.1", PORT, 10)
+    except OSError:
+        return outer.close()
+    loop.spawn(_frame(inner, outer, framed := loop.Flag()))
+    header, left = b"", 0
+    with system.Suppress(OSError):
+        while data := await _receive(outer, left or 4 - len(header)):
+            if left:
+                left -= len(data)
+                await _send(inner, data)
+            elif len(header := header + data) == 4:
+                header, left = b"", int.from_bytes(header, "big")
+                if not left:
+                    inner.shutdown(_socket.SHUT_WR)
+    with system.Suppress(OSError):
+        inner.shutdown(_socket.SHUT_RDWR)
+    await loop.Wait(framed)
+    inner.close()
+    outer.close()
+
+
+async def _frame(inner: _socket.socket, outer: _socket.socket, finished: loop.Flag) -> None:
+    with system.Suppress(OSError):
+        try:
+            while data := await _receive(inner, _PIECE):
+                await _send(outer, len(data).to_bytes(4, "big") + data)
+        finally:
+            await _send(outer, bytes(4))
+    finished.set()

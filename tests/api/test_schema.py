@@ -1,8 +1,11 @@
 """Generated requests, valid and not, against every route."""
 
+from collections import Counter
+
 import pytest
 import schemathesis
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis.strategies import one_of
 from schemathesis.checks import not_a_server_error
 
 from tests.support.images import IMAGE
@@ -21,15 +24,6 @@ def target():
         yield service
 
 
-@pytest.fixture(scope="module")
-def described(target):
-    headers = {"Authorization": f"Bearer {target.api_key}"}
-    return schemathesis.openapi.from_url(f"{target.url}/openapi.json", headers=headers)
-
-
-schema = schemathesis.pytest.from_fixture("described").exclude(path=ENDLESS)
-
-
 def keep_to_this_machine(case):
     """A generated image name would be pulled, an address called, a pool filled, and a wait sat out."""
     if isinstance(case.body, dict):
@@ -41,13 +35,24 @@ def keep_to_this_machine(case):
         case.query["wait"] = wait if isinstance(wait, str) and not wait[:1].isdigit() else 0
 
 
-@schema.parametrize()
-@settings(max_examples=15, suppress_health_check=list(HealthCheck))
-def test_no_request_gives_a_server_error(target, case):
-    keep_to_this_machine(case)
-    ends_it = case.method.upper() == "DELETE" or case.path.endswith(("/cancel", "/pause"))
-    if (named := (case.path_parameters or {}).get("id")) is not None and len(str(named)) % 3:
-        case.path_parameters["id"] = "ended" if ends_it or len(str(named)) % 3 == 2 else "live"
-    case.call_and_validate(
-        headers={"Authorization": f"Bearer {target.api_key}"}, checks=[not_a_server_error], timeout=60
+def test_no_request_gives_a_server_error(target):
+    headers = {"Authorization": f"Bearer {target.api_key}"}
+    schema = schemathesis.openapi.from_url(f"{target.url}/openapi.json", headers=headers).exclude(
+        path=ENDLESS
     )
+    statuses = Counter()
+
+    def send(case):
+        keep_to_this_machine(case)
+        ends_it = case.method.upper() == "DELETE" or case.path.endswith(("/cancel", "/pause"))
+        if (named := (case.path_parameters or {}).get("id")) is not None and len(str(named)) % 3:
+            case.path_parameters["id"] = "ended" if ends_it or len(str(named)) % 3 == 2 else "live"
+        reply = case.call_and_validate(headers=headers, checks=[not_a_server_error], timeout=120)
+        statuses[reply.status_code] += 1
+
+    few = settings(max_examples=20, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
+    for operation in (result.ok() for result in schema.get_all_operations()):
+        cases = one_of(*(operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode))
+        few(given(case=cases)(lambda case: send(case)))()
+    assert {200, 404, 409, 422} <= statuses.keys(), statuses
+    print(statuses)

@@ -60,9 +60,9 @@ class Api:
             return cls(
                 configuration, loader, settings.kubernetes_namespace or namespace, settings.engine_timeout
             )
-        except (config.ConfigException, OSError, YAMLError, TypeError) as error:  # The last: not a mapping.
+        except (config.ConfigException, OSError, YAMLError, TypeError) as error:
             raise ConfigError(
-                f"Cannot use the kubeconfig {path or config.KUBE_CONFIG_DEFAULT_LOCATION}: {str(error).rstrip('.')}. "
+                f"Cannot use the kubeconfig {path or config.KUBE_CONFIG_DEFAULT_LOCATION} ({error}). "
                 "Check the settings kubernetes_config and kubernetes_context."
             ) from None
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import aiohttp
 
+from action_executor.pod import FRAMED_PORT, PORT
 from orchestrator.backends.kubernetes.api import Api
-from orchestrator.backends.kubernetes.manifest import PORT
 from orchestrator.errors import EngineUnavailable
 
 _CONNECT_SECONDS = 5
@@ -48,7 +48,7 @@ class Dialer:
                 sock.setsockopt(socket.IPPROTO_TCP, option, value)
             return sock
         try:
-            tunnel = await self._api.forward(pod, PORT)
+            tunnel = await self._api.forward(pod, FRAMED_PORT)
         except EngineUnavailable as error:
             raise ConnectionError(f"no port-forward to {pod}: {error}") from None
         ours, theirs = socket.socketpair()
@@ -73,26 +73,40 @@ class Dialer:
 
 
 async def _carry(tunnel: aiohttp.ClientWebSocketResponse, sock: socket.socket) -> None:
-    """A message begins with its channel: data or errors. The first of each only names the port."""
+    """A message begins with its channel: data or errors. The first of each only names the port.
+
+    A port-forward cannot be half closed. So each piece follows its length, and a length of 0 ends them.
+    """
     loop = asyncio.get_running_loop()
 
     async def outward() -> None:
-        while data := await loop.sock_recv(sock, _PIECE):
-            await tunnel.send_bytes(_DATA + data)
+        while True:
+            data = await loop.sock_recv(sock, _PIECE)
+            await tunnel.send_bytes(_DATA + len(data).to_bytes(4) + data)
+            if not data:
+                return
 
     async def inward() -> None:
-        opened = set()
+        opened, header, left = set(), b"", 0
         async for message in tunnel:
             if message.type is not aiohttp.WSMsgType.BINARY:
-                return
-            if (channel := message.data[:1]) not in opened:
-                opened.add(channel)
-            elif channel == _DATA:
-                await loop.sock_sendall(sock, message.data[1:])
+                break
+            channel, rest = message.data[:1], memoryview(message.data)[1:]
+            while rest and channel == _DATA and channel in opened:
+                data, rest = rest[: (size := left or 4 - len(header))], rest[size:]
+                if left:
+                    left -= len(data)
+                    await loop.sock_sendall(sock, data)
+                elif len(header := header + data) == 4:
+                    header, left = b"", int.from_bytes(header)
+                    if not left:
+                        return sock.shutdown(socket.SHUT_WR)
+            opened.add(channel)
+        raise ConnectionResetError
 
     pumps = [asyncio.create_task(outward()), asyncio.create_task(inward())]
     try:
-        await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(pumps, return_when=asyncio.FIRST_EXCEPTION)
     finally:
         for pump in pumps:
             pump.cancel()

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from kubernetes.utils import parse_quantity
 
+from action_executor.pod import PORT
 from action_executor.protocol import BUNDLE_DIR, POD_CLAIM_DIR, POD_STAGE_DIR
 from orchestrator.backends import accounts, bundle
 from orchestrator.backends.base import CONVERSATION_LABEL, INSTALLATION_LABEL, WORKSPACE_LABEL, SandboxSpec
 from orchestrator.backends.kubernetes.api import Json
 from orchestrator.errors import SandboxFailed
 
-PORT = 8751
 # It keeps a pod in the API until we have seen how it ended. Whoever else removes it attests to that.
 FINALIZER = "sandbox-orchestrator/observe-termination"
 WITHOUT_FINALIZER = {"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}}
