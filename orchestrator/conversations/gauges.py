@@ -1,4 +1,4 @@
-"""What this replica holds just now. It is counted at each scrape, so it cannot drift, and costs actions nothing."""
+"""What this replica holds just now. Counted at each scrape, so it cannot drift and costs actions nothing."""
 
 import time
 from collections import Counter
