@@ -15,6 +15,7 @@ from action_executor.wire import Refusal
 
 _STEP = 4 << 20
 _NEW_FILE = os.O_RDWR | os.O_CREAT | os.O_EXCL
+_TYPES = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
 
 def explain(error: OSError, path: str) -> Refusal:
@@ -59,6 +60,20 @@ def open_checked(path: str, flags: int) -> int:
         return os.open(link, flags & ~os.O_NOFOLLOW | os.O_NONBLOCK)
     finally:
         os.close(handle)
+
+
+def describe(shown: str, path: str) -> dict[str, object]:
+    info = os.lstat(path)
+    entry: dict[str, object] = {
+        "path": shown,
+        "type": _TYPES.get(stat.S_IFMT(info.st_mode), "other"),
+        "size": info.st_size,
+        "mode": stat.S_IMODE(info.st_mode),
+        "modified": info.st_mtime,
+    }
+    if stat.S_ISLNK(info.st_mode):
+        entry["target"] = os.readlink(path)
+    return entry
 
 
 def write_all(fd: int, data: bytes) -> None:

@@ -17,7 +17,7 @@ from action_executor.protocol import (
     STDOUT,
     TEXT,
 )
-from action_executor.wire import Refusal, dumps
+from action_executor.wire import Refusal, dumps, well_formed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,19 +52,10 @@ class _Follower:
             self.news.set()
 
 
-def _well_formed(value: Any) -> Any:
-    """A file's name may have bytes that are not UTF-8, and JSON may not."""
-    if isinstance(value, str):
-        return value if value.isascii() else value.encode(errors="replace").decode()
-    if isinstance(value, dict):
-        return {_well_formed(name): _well_formed(item) for name, item in value.items()}
-    return [_well_formed(item) for item in value] if isinstance(value, list) else value
-
-
 def _encode(result: dict[str, Any], texts: dict[str, list[int]]) -> bytes:
     try:
         data = dumps(result | {"texts": texts})
-        data = dumps(_well_formed(result) | {"texts": texts}) if b"\\ud" in data else data
+        data = dumps(well_formed(result) | {"texts": texts}) if b"\\ud" in data else data
         if len(data) <= MAX_FILE_TEXT:
             return data
         error = {

@@ -15,6 +15,7 @@ POST /actions/ID/interrupt     kills what it started, and ends it as `cancelled`
 PUT, GET /files?path=P         exact bytes. PUT makes parents, takes `&mode=OCTAL`, replaces the file only
                                once the body is whole, and answers {"size"}. GET has a Content-Length
 PUT, GET /archive?path=P       a folder's contents as a tar stream. PUT answers {"size"}
+GET /folder?path=P             -> {"entries", "truncated"}, in no order
 GET /usage                     -> Usage
 GET /egress                    waits for the next client of PROXY_PORT, answers 101, then carries its bytes
 GET /ports/N                   connects to that port on the sandbox's loopback, answers 101, carries bytes

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 ROUTES = {
     "PUT /files": ("transfers", "upload"),
     "GET /files": ("transfers", "download"),
+    "GET /folder": ("transfers", "list_folder"),
     "PUT /archive": ("archives", "upload"),
     "GET /archive": ("archives", "download"),
     "GET /usage": ("usage", "report"),

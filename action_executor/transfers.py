@@ -1,4 +1,4 @@
-"""PUT and GET /files."""
+"""PUT and GET /files, and GET /folder."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import os
 
 from action_executor import files
 from action_executor.protocol import MAX_FILE_TEXT
-from action_executor.wire import Refusal, bad_request
+from action_executor.system import Suppress
+from action_executor.wire import Refusal, bad_request, well_formed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 # Files in /proc and /sys claim a size of nothing, or of one page.
 _UNTRUSTED_SIZE = 64 << 10
+# Together these keep a listing's JSON within the 1 MiB that the orchestrator reads.
+_MOST_ENTRIES, _MOST_CHARACTERS = 2000, 60_000
 
 
 async def upload(connection: Connection, sandbox: Sandbox) -> None:
@@ -42,3 +45,21 @@ async def download(connection: Connection, sandbox: Sandbox) -> None:
     if len(data) > MAX_FILE_TEXT:
         raise Refusal(400, "not_a_file", f"{path} has no known size. Copy it to a regular file first.")
     await connection.send(connection.head(200, len(data)), data)
+
+
+async def list_folder(connection: Connection, sandbox: Sandbox) -> None:
+    path = sandbox.resolve(connection.request.query("path"))
+    entries: list[dict[str, object]] = []
+    characters, truncated = 0, False
+    try:
+        os.close(files.open_checked(path, os.O_RDONLY | os.O_DIRECTORY))
+        with os.scandir(path) as found:
+            for entry in found:
+                if truncated := len(entries) == _MOST_ENTRIES or characters > _MOST_CHARACTERS:
+                    break
+                with Suppress(OSError):  # It has just gone.
+                    entries.append(files.describe(entry.name, entry.path))
+                    characters += len(entry.name) + len(str(entries[-1].get("target", "")))
+    except OSError as error:
+        raise files.explain(error, path) from None
+    await connection.reply({"entries": well_formed(entries), "truncated": truncated})

@@ -47,5 +47,14 @@ def loads(data: bytes, *required: str) -> Any:
     return value
 
 
+def well_formed(value: Any) -> Any:
+    """A file's name may have bytes that are not UTF-8, and JSON may not."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if isinstance(value, dict):
+        return {well_formed(name): well_formed(item) for name, item in value.items()}
+    return [well_formed(item) for item in value] if isinstance(value, list) else value
+
+
 def dumps(value: object) -> bytes:
     return "".join(_encode(value, 0)).encode()

@@ -18,27 +18,11 @@ if TYPE_CHECKING:
     from action_executor.kinds import Fields
     from action_executor.sandbox import Sandbox
 
-_TYPES = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
-
-
-def _describe(shown: str, path: str) -> Fields:
-    info = os.lstat(path)
-    entry: Fields = {
-        "path": shown,
-        "type": _TYPES.get(stat.S_IFMT(info.st_mode), "other"),
-        "size": info.st_size,
-        "mode": stat.S_IMODE(info.st_mode),
-        "modified": info.st_mtime,
-    }
-    if stat.S_ISLNK(info.st_mode):
-        entry["target"] = os.readlink(path)
-    return entry
-
 
 async def describe(job: Job, sandbox: Sandbox) -> Fields:
     path = sandbox.resolve(job.action["path"])
     try:
-        return {"entry": _describe(job.action["path"], path)}
+        return {"entry": files.describe(job.action["path"], path)}
     except OSError as error:
         raise files.explain(error, path) from None
 
@@ -50,7 +34,7 @@ async def list_folder(job: Job, sandbox: Sandbox) -> Fields:
     def entries() -> Iterator[Fields]:
         for path, entry in walking.walk(root, action.get("exclude", []), action.get("depth", 1)):
             with Suppress(OSError):  # It has just gone.
-                yield _describe(prefix + path, entry.path)
+                yield files.describe(prefix + path, entry.path)
 
     return await aside(job, root, lambda: walking.first("entries", entries(), action.get("limit")))
 

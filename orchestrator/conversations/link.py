@@ -10,7 +10,7 @@ from orchestrator.conversations.access import Access
 from orchestrator.conversations.context import Context
 from orchestrator.conversations.gateway import Gateway
 from orchestrator.conversations.ledger import Ledger
-from orchestrator.errors import EngineUnavailable, Interrupted, OrchestratorError, SandboxFailed
+from orchestrator.errors import Conflict, EngineUnavailable, Interrupted, OrchestratorError, SandboxFailed
 from orchestrator.events.signal import Signal
 from orchestrator.executor_client.client import Executor, Refused
 from orchestrator.executor_client.connection import Lost
@@ -119,12 +119,14 @@ class Link:
         return executor
 
     @asynccontextmanager
-    async def use(self) -> AsyncIterator[Executor]:
+    async def use(self, *, wake: bool = True) -> AsyncIterator[Executor]:
         """For work outside the lane. It wakes a paused conversation, and keeps it from going idle."""
         self.users += 1
         try:
             async with self._ledger.change() as change:
                 if change.before.wanted == "paused":
+                    if not wake:
+                        raise Conflict("The conversation is paused, and this does not wake it. Resume it.")
                     change.want("running", None, "client")
             executor = await self.ready(self._ledger.record.terms.timeout)
             try:

@@ -124,6 +124,10 @@ class Executor:
         async with self._call("GET", f"/{route}?{urlencode({'path': path})}") as reply:
             yield reply
 
+    async def folder(self, path: str) -> replies.Folder:
+        async with self._call("GET", f"/folder?{urlencode({'path': path})}") as reply:
+            return await _parse(reply, replies.Folder)
+
     async def tunnel(self, target: str) -> socket.socket:
         """A raw stream, which the caller owns, once the executor has answered 101."""
         loop, stream = asyncio.get_running_loop(), await self._socket()

@@ -9,6 +9,7 @@ from pydantic_core import from_json
 
 from action_executor import protocol
 from orchestrator.executor_client.connection import BadReply, Connection
+from orchestrator.models.actions import Entry
 
 _MAX_JSON = 1 << 20
 _MAX_RESULT = protocol.MAX_FILE_TEXT
@@ -32,6 +33,11 @@ class Usage(BaseModel):
 
 class Stored(BaseModel):
     size: NonNegativeInt
+
+
+class Folder(BaseModel):
+    entries: list[Entry]
+    truncated: bool
 
 
 class Refusal(BaseModel):

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from orchestrator.models.actions import Problem, Ref
+from orchestrator.models.actions import Entry, Problem, Ref
 from orchestrator.models.base import ImageName, Line, Name, Reply, Request, Seconds, Variable
 from orchestrator.models.profiles import Resources
 
@@ -114,3 +114,13 @@ class ConversationPage(Reply):
 class Transfer(Reply):
     path: str
     size: int
+
+
+class View(Reply):
+    """A folder has `entries`. A file has `size`, and unless it is binary, `content`."""
+
+    entries: list[Entry] | None = None
+    size: int | None = None
+    content: str | None = None
+    truncated: bool = False
+    masked: bool = False

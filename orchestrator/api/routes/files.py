@@ -10,7 +10,7 @@ from orchestrator.api.streaming import Source, Streamed
 from orchestrator.conversations import files
 from orchestrator.executor_client.client import Route
 from orchestrator.models.base import FilePath
-from orchestrator.models.conversations import Transfer
+from orchestrator.models.conversations import Transfer, View
 
 router = APIRouter(prefix="/v1/conversations/{id}", tags=["files"])
 _BYTES: dict[str, Any] = {
@@ -47,6 +47,13 @@ async def upload_file(
 @router.get("/files", response_class=Response, responses={200: _BYTES})
 async def download_file(request: Request, id: Id, path: FilePath) -> Response:
     return Streamed(_download(request, id, "files", path), "application/octet-stream")
+
+
+@router.get("/view")
+async def view(request: Request, id: Id, path: FilePath) -> View:
+    """A folder's entries or a file's beginning, masked. It neither waits for actions nor ends a pause."""
+    async with services(request).conversations.use(caller(request), id) as held:
+        return await files.view(held, path)
 
 
 @router.put("/archive", openapi_extra={"requestBody": _BYTES})
