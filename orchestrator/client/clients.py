@@ -14,6 +14,7 @@ from orchestrator.client.creation import (
     H,
 )
 from orchestrator.client.endpoints import Locator
+from orchestrator.client.errors import Unreachable
 from orchestrator.client.handles import AsyncConversationHandle, ConversationHandle
 from orchestrator.client.lifecycle import Lifecycle
 from orchestrator.client.runtimes import AsyncRuntime, BlockingRuntime
@@ -95,6 +96,14 @@ class BaseClient(Generic[H]):
         """Encrypts the store's secrets under a new key, and returns the path of its file on the server."""
         reply = await self._session.send("POST", "/v1/master-key/rotate", idempotent=False)
         return str(json.loads(reply.body)["key_file"])
+
+    @operation
+    async def console_link(self) -> str:
+        """A link that signs a browser in to the console with this client's key, once and for two minutes."""
+        ticket = json.loads((await self._session.send("POST", "/console/ticket")).body)["ticket"]
+        if (endpoint := self._session.pool.locator.find()) is None:
+            raise Unreachable("The local server has just stopped. Try again.")
+        return f"{endpoint.url}/console/#ticket={ticket}"
 
     @operation
     async def close(self) -> None:
