@@ -110,11 +110,19 @@ def reset(descriptors: set[int]) -> bytes:
     return b"".join(b"\\exec %d>&-\n" % fd for fd in descriptors) + b"\\builtin trap - %b\n" % _SIGNALS
 
 
-def run(command: bytes, stdin: str, stdout: str, stderr: str, watch: str = "") -> bytes:
-    """`watch` names what needs extra care afterwards: `trap` and `builtin`."""
+def _set_command(command: bytes) -> bytes:
     # Bash takes quadratic time over one word with many quotes in it.
     pieces = b" ".join(quote(command[start : start + 4096]) for start in range(0, len(command) + 1, 4096))
+    return b"\\builtin printf -v __sb_command %%s %b" % pieces
+
+
+def in_subshell(command: bytes) -> bytes:
+    return b'(%b; \\builtin eval -- "$__sb_command")' % _set_command(command)
+
+
+def run(command: bytes, stdin: str, stdout: str, stderr: str, watch: str = "") -> bytes:
+    """`watch` names what needs extra care afterwards: `trap` and `builtin`."""
     rest = b"__sb_in=%b __sb_out=%b __sb_err=%b __sb_watch=%b" % (
         *map(quote, (stdin, stdout, stderr, watch)),
     )
-    return b"\\builtin printf -v __sb_command %%s %b\n%b __sb_go=run\n" % (pieces, rest)
+    return b"%b\n%b __sb_go=run\n" % (_set_command(command), rest)

@@ -116,7 +116,8 @@ class Session:
             brood = Brood(shell.child)
             self._running = True
             stdin, stdout, stderr = streams.paths
-            shell.send(script + driver.run(turn.command, stdin, stdout, stderr, turn.watch))
+            command = driver.in_subshell(turn.command) if job.action.get("subshell") else turn.command
+            shell.send(script + driver.run(command, stdin, stdout, stderr, turn.watch))
             turn.at_risk = self._state.at_risk(turn.command, turn.words)
             return await self._attend(shell, job, streams, brood)
         finally:

@@ -34,6 +34,7 @@ class Actions(Handle):
         cwd: str | None = None,
         env: Mapping[str, str] | None = None,
         max_output: int | None = None,
+        subshell: bool | None = None,
         id: str | None = None,
         on_output: OnOutput | None = None,
         raw: bool = False,
@@ -51,6 +52,7 @@ class Actions(Handle):
             "cwd": cwd,
             "env": None if env is None else dict(env),
             "max_output": max_output,
+            "subshell": subshell,
         }
         return await Actions.act(self, action, on_output=on_output, raw=raw)
 

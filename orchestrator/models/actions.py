@@ -45,6 +45,7 @@ class Run(BaseAction):
     cwd: FilePath | None = None
     env: Environment | None = None
     max_output: int | None = Field(None, ge=0, le=MAX_OUTPUT, description="Bytes kept of each stream.")
+    subshell: bool | None = Field(None, description="It changes nothing in the shell for later actions.")
 
 
 class Read(BaseAction):
