@@ -1,12 +1,13 @@
 import io
 import random
+import subprocess
 import tarfile
 
 import pytest
 
+from action_executor import copying
 from action_executor.kinds.edit import edit
 from action_executor.wire import Refusal
-from orchestrator.backends.bundle import LAUNCH
 from tests.support.waiting import until
 
 TREE = """mkdir -p a/empty a/locked; echo x >a/locked/f; chmod 555 a/locked
@@ -85,16 +86,23 @@ def test_an_archive_keeps_modes_links_and_empty_folders(executor):
     assert executor.out(f"(cd b/c; {LISTING})") == executor.out(f"(cd a; {LISTING})")
 
 
-def test_seeding_copies_a_tree_into_an_empty_folder_only(executor):
-    launch = " ".join(LAUNCH)
-    executor.out(f"{TREE}; {launch} seed a b && {launch} seed /home b && {launch} seed missing c && rmdir c")
-    assert executor.out(f"(cd b; {LISTING})") == executor.out(f"(cd a; {LISTING})")
+def shell(command, folder):
+    return subprocess.check_output(command, shell=True, cwd=folder)
 
 
-def test_an_installed_bundle_equals_the_original(executor):
-    assert (
-        executor.out(f"{' '.join(LAUNCH)} install b && test -x b/ld.so && diff -r b /.sandbox/bundle") == ""
-    )
+def test_seeding_copies_a_tree_into_an_empty_folder_only(tmp_path):
+    shell(TREE, tmp_path)
+    for source, dest in (("a", "b"), ("a/locked", "b"), ("missing", "c")):
+        copying.seed(str(tmp_path / source), str(tmp_path / dest))
+    assert shell(LISTING, tmp_path / "b") == shell(LISTING, tmp_path / "a")
+    assert list((tmp_path / "c").iterdir()) == []
+
+
+def test_an_installed_bundle_equals_the_original(tmp_path, monkeypatch):
+    shell(TREE, tmp_path)
+    monkeypatch.setattr(copying, "BUNDLE_DIR", str(tmp_path / "a"))
+    copying.install(str(tmp_path / "b"))
+    assert shell(LISTING, tmp_path / "b") == shell(LISTING, tmp_path / "a")
 
 
 @pytest.mark.parametrize(
