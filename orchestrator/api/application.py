@@ -10,6 +10,7 @@ from starlette.types import ASGIApp
 
 from action_executor.protocol import VERSION
 from orchestrator.api.gate import Gate
+from orchestrator.api.openhands import routes as openhands
 from orchestrator.api.routes import (
     actions,
     console,
@@ -43,6 +44,7 @@ ROUTES = (
     keys,
     service,
     console,
+    openhands,
 )
 
 

@@ -8,13 +8,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from orchestrator.api import previews
 from orchestrator.api.forwarding import FORWARDED, Forwarder
+from orchestrator.api.openhands import admission as openhands
 from orchestrator.api.services import Services
 from orchestrator.api.shortcut import PLAIN_ACTION, post_action
 from orchestrator.api.statuses import error_response
 from orchestrator.errors import TooLarge
 
 _CONVERSATION = re.compile(r"/v1/conversations/([\w.:@+=-]+)(?:/(\w+)|$)")
-_PUBLIC = re.compile(r"/healthz$|/console(/|$)")
+_PUBLIC = re.compile(r"/healthz?$|/console(/|$)")
 _STREAMED = ("files", "archive")
 
 
@@ -56,8 +57,11 @@ class Gate:
         # An ingress may strip its prefix or leave it.
         path = scope["path"].removeprefix(prefix) if scope["path"].startswith(prefix + "/") else scope["path"]
         scope.update(services=services, root_path=prefix, path=prefix + path)
-        if _PUBLIC.match(path):
-            return await self._app(scope, receive, send)
+        if not path.startswith("/v1/"):
+            if _PUBLIC.match(path):
+                return await self._app(scope, receive, send)
+            if scope["type"] == "http" and openhands.PATHS.match(path):
+                return await self._pass_openhands(path, headers, forwarder, scope, receive, send)
         scheme, _, key = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
         await services.context.catalog.refresh()
         scope["auth"] = services.keys.authenticate(key.strip() if scheme.lower() == "bearer" else "")
@@ -73,6 +77,25 @@ class Gate:
         ):
             return await post_action(plain[1], scope, receive, send)
         return await self._app(scope, receive, send)
+
+    async def _pass_openhands(
+        self,
+        path: str,
+        headers: dict[bytes, bytes],
+        forwarder: Forwarder | None,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+    ) -> None:
+        await self._services.context.catalog.refresh()
+        scope["auth"] = openhands.authenticate(self._services.keys, path, headers)
+        if path != openhands.UPLOAD:
+            receive = self._bounded(receive, headers.get(b"content-length"))
+        if forwarder:
+            conversation_id, receive = await openhands.destination(path, scope, receive)
+            if conversation_id and await forwarder.forward(conversation_id, scope, receive, send):
+                return
+        await self._app(scope, receive, send)
 
     def _bounded(self, receive: Receive, length: bytes | None) -> Receive:
         limit, seen = self._settings.max_request_size, int(length or 0)

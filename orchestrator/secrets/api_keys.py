@@ -3,14 +3,20 @@
 import hashlib
 import secrets
 from datetime import UTC, datetime
+from itertools import count
 from typing import Any
 
 from sqlalchemy import insert, update
 
 from orchestrator.errors import Forbidden, NotFound, Unauthorized
+from orchestrator.models.conversations import Conversation
 from orchestrator.models.keys import IssuedKey, Key
+from orchestrator.secrets.cipher import Cipher
 from orchestrator.store.catalog import Catalog, Rows
+from orchestrator.store.database import Duplicate
 from orchestrator.store.tables import api_keys
+
+_SEND_A_KEY = "Send a valid key as `Authorization: Bearer KEY`, or set ORCHESTRATOR_API_KEY."
 
 
 def new_key() -> str:
@@ -39,11 +45,9 @@ class ApiKeys:
         for row in rows:
             self._by_hash[row.hash] = self._by_id[row.id] = Key.model_validate_json(row.document)
 
-    def authenticate(self, key: str) -> Key:
+    def authenticate(self, key: str, advice: str = _SEND_A_KEY) -> Key:
         if (found := self._by_hash.get(_hash(key))) is None:
-            raise Unauthorized(
-                "Send a valid key as `Authorization: Bearer KEY`, or set ORCHESTRATOR_API_KEY."
-            )
+            raise Unauthorized(advice)
         self.check(found)
         return found
 
@@ -60,7 +64,34 @@ class ApiKeys:
         return [key for key in self._by_id.values() if key is not self._operator]
 
     async def issue(self, **fields: Any) -> IssuedKey:
-        key, text = Key(id=secrets.token_hex(6), created_at=datetime.now(UTC), **fields), new_key()
+        return await self._add(new_key(), **fields)
+
+    async def issue_token(
+        self, issuer: Key, conversation: Conversation, text: str | None = None
+    ) -> IssuedKey:
+        return await self._add(
+            text or new_key(),
+            owner=conversation.owner,
+            role="conversation",
+            conversation=conversation.id,
+            workspace=conversation.workspace.id,
+            issuer=issuer.id,
+        )
+
+    async def standing_token(self, issuer: Key, conversation: Conversation, cipher: Cipher) -> str:
+        """The same token each time until it is revoked, for a client that asks again and again."""
+        seeds = (f"token {issuer.id} {conversation.workspace.id} {number}" for number in count())
+        texts = ("sbx_" + cipher.digest(seed.encode()) for seed in seeds)
+        text = next(t for t in texts if not ((known := self._by_hash.get(_hash(t))) and known.revoked_at))
+        if _hash(text) not in self._by_hash:
+            try:
+                await self.issue_token(issuer, conversation, text)
+            except Duplicate:  # Another request has just issued it.
+                await self._catalog.load()
+        return text
+
+    async def _add(self, text: str, **fields: Any) -> IssuedKey:
+        key = Key(id=_hash(text)[:12], created_at=datetime.now(UTC), **fields)
         row = insert(api_keys).values(id=key.id, hash=_hash(text), document=key.model_dump_json())
         await self._catalog.change(lambda db, revision: db.execute(row.values(revision=revision)).rowcount)
         return IssuedKey(key=text, **key.model_dump())

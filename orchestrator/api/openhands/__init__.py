@@ -1,0 +1,1 @@
+"""The routes that OpenHands' workspace clients call, over the same services as our own."""
