@@ -10,9 +10,9 @@ from tests.support.service import Service
 from tests.support.waiting import until
 
 PNG = b"\x89PNG\r\n\x1a\n"
-PAGE = """<title>Shop</title><h1 id="head">Hello</h1><label>Name <input id="who"></label>
+PAGE = """<title>Shop</title><h1 id="hello">Hello</h1><label>Name <input id="who"></label>
 <a href="/next.html">Onward</a>
-<button onclick="head.innerText = 'Hi ' + who.value">Greet</button>
+<button onclick="hello.innerText = 'Hi ' + who.value">Greet</button>
 <p id="at">0</p><div style="height: 5000px"></div><script>onscroll = () => at.innerText = scrollY</script>"""
 
 

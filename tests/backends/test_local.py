@@ -42,7 +42,8 @@ async def test_a_direct_network_is_refused(rig):
 
 async def test_without_cgroups_rlimits_hold_and_diagnose_says_so(rig, monkeypatch):
     monkeypatch.setattr(rig.backend, "_cgroups", Cgroups({}, True, rig.installation))
-    await test_contract.test_a_command_is_held_to_the_limits_and_the_executor_survives(rig)
+    await test_contract.test_a_command_is_held_to_the_memory_limit_and_the_executor_survives(rig)
+    await test_contract.test_a_command_is_held_to_the_process_limit(rig)
     weak = {check.name for check in await rig.backend.diagnose() if not check.ok}
     assert weak == {"memory_limit", "process_limit", "cpu_limit"}
 
