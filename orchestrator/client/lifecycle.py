@@ -12,6 +12,7 @@ from orchestrator.models.events import Event, EventPage
 from orchestrator.models.keys import IssuedKey
 
 POLL_SECONDS = 10
+_PAST_ALL_EVENTS = 1 << 53
 
 
 class Handle:
@@ -72,6 +73,12 @@ class Lifecycle(Handle):
     async def token(self) -> IssuedKey:
         """A new key that can act in this conversation and nothing else."""
         return await self._session.call(IssuedKey, "POST", self._path + "/tokens", idempotent=False)
+
+    @operation
+    async def hold(self) -> None:
+        """Returns when the conversation has ended. Until then it does not count as abandoned."""
+        async for _ in Lifecycle.events(self, _PAST_ALL_EVENTS, follow=True):
+            pass
 
     @iteration
     async def events(self, after: int = 0, follow: bool = False) -> AsyncGenerator[Event, None]:
