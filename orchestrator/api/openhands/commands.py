@@ -98,9 +98,9 @@ def _output(observation: str, late: bool) -> dict[str, Any]:
 async def _last_ended(held: Held) -> str | None:
     ours = actions.c.conversation == held.record.key, actions.c.id.startswith(_PREFIX)
     query = select(actions.c.id).where(*ours, actions.c.observation.is_not(None))
-    return await held.context.store.read(
-        lambda db: db.scalar(query.order_by(actions.c.observation.desc()).limit(1))
-    )
+    query = query.order_by(actions.c.observation.desc()).limit(1)
+    found: str | None = await held.context.store.read(lambda db: db.scalar(query))
+    return found
 
 
 @router.get("/bash_events/search")

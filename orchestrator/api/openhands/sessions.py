@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from action_executor.protocol import VERSION
 from orchestrator.api.openhands.admission import Runtime
 from orchestrator.api.routes import conversations as lifecycle
+from orchestrator.api.routes.service import health
 from orchestrator.api.services import Id, as_role, caller, services
 from orchestrator.config import DEFAULT_IMAGE
 from orchestrator.errors import ConversationNotFound, InvalidRequest, NotFound
@@ -144,9 +145,7 @@ async def stop(request: Request, body: Runtime) -> Response:
     return await lifecycle.cancel(request, body.runtime_id, _WAIT)
 
 
-@router.get("/health")
-async def health() -> dict[str, str]:
-    return {"status": "ok"}
+router.add_api_route("/health", health)
 
 
 @router.get("/server_info")
