@@ -19,6 +19,7 @@ from orchestrator.executor_client.connection import Lost, NotSent
 from orchestrator.executor_client.replies import Hello, Outcome, Usage
 from orchestrator.models.conversations import Check
 from orchestrator.store import database
+from orchestrator.telemetry import Telemetry
 
 
 class Loop(asyncio.SelectorEventLoop):
@@ -232,7 +233,9 @@ class Simulation:
 
     def start(self):
         self.store = database.connect(None, self._settings.state_dir)
-        assembly = app._assemble(self._settings, self.store, "http://127.0.0.1:1", AsyncExitStack())
+        assembly = app._assemble(
+            self._settings, self.store, "http://127.0.0.1:1", Telemetry(), AsyncExitStack()
+        )
         self.services = self.loop.run_until_complete(assembly)[0]
         self.loop.run_until_complete(self.services.context.lease.acquire())
         chores = self.services.registry.keep_adopting(), self.services.sweeper.keep_sweeping()
