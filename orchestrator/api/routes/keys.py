@@ -31,11 +31,4 @@ async def revoke_key(request: Request, key_id: Id) -> Key:
 async def create_token(request: Request, id: Id) -> IssuedKey:
     """A key that can act in this conversation, and do nothing else."""
     services, issuer = as_role(request, "user"), caller(request)
-    conversation = await services.conversations.get(issuer, id)
-    return await services.keys.issue(
-        owner=conversation.owner,
-        role="conversation",
-        conversation=id,
-        workspace=conversation.workspace.id,
-        issuer=issuer.id,
-    )
+    return await services.keys.issue_token(issuer, await services.conversations.get(issuer, id))
