@@ -25,7 +25,7 @@ from starlette.types import Message, Receive, Scope, Send
 from orchestrator import OrchestratorError
 from orchestrator.errors import ConfigError, Forbidden, Unauthorized
 from orchestrator.integrations.mcp.seats import Seat, Wanted, connect
-from orchestrator.integrations.mcp.server import serve, stop_signal
+from orchestrator.integrations.mcp.server import serve, stop_signal, until_either
 
 log = logging.getLogger(__name__)
 
@@ -192,7 +192,7 @@ async def run(wanted: Wanted, host: str, port: int, idle_seconds: float) -> int:
             serving = asyncio.create_task(server.serve([listener]))
             address = f"[{host}]" if ":" in host else host
             log.info("Serving MCP at http://%s:%d%s", address, listener.getsockname()[1], PATH)
-            await asyncio.wait([serving, stopped], return_when=asyncio.FIRST_COMPLETED)
+            await until_either(serving, stopped)
             await sessions.close()
             server.should_exit = True
             await serving

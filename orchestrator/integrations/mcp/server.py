@@ -121,3 +121,7 @@ def stop_signal() -> asyncio.Future[int]:
         if signal.getsignal(number) is not signal.SIG_IGN:
             loop.add_signal_handler(number, note, number)
     return first
+
+
+async def until_either(*futures: asyncio.Future[Any]) -> None:
+    await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)

@@ -6,7 +6,7 @@ import os
 from mcp.server.stdio import stdio_server
 
 from orchestrator.integrations.mcp.seats import Seat, Wanted
-from orchestrator.integrations.mcp.server import serve, stop_signal
+from orchestrator.integrations.mcp.server import serve, stop_signal, until_either
 
 
 async def run(wanted: Wanted) -> None:
@@ -17,7 +17,7 @@ async def run(wanted: Wanted) -> None:
             await serve(seat, bool(wanted.name), streams)
 
     talking = asyncio.create_task(talk())
-    await asyncio.wait([talking, stopped], return_when=asyncio.FIRST_COMPLETED)
+    await until_either(talking, stopped)
     talking.cancel()
     await seat.close()
     if stopped.done():
