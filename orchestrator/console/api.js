@@ -10,6 +10,7 @@ const SILENCE_MS = 45_000;
 /** `key` is sent with every request. The two handlers hear of its refusal, and whether the service answers. */
 export const service = { key: null, onRefused() {}, onReachable() {} };
 
+/** Its status is 0 if the service did not answer. */
 export class Refusal extends Error {
   constructor(status, message) {
     super(message);
@@ -46,7 +47,9 @@ export async function request(path, { method, query = [], body, accept, signal, 
   // An error that is not in the service's form comes from a proxy in front of it.
   service.onReachable(reply.ok || Boolean(error));
   if (reply.ok) return reply;
-  const refusal = new Refusal(reply.status, error?.message ?? `The service did not answer (HTTP ${reply.status}).`);
+  if (!error)
+    throw new Refusal(0, `The service did not answer. Something before it said HTTP ${reply.status}.`);
+  const refusal = new Refusal(reply.status, error.message);
   if (reply.status === 401 && key === service.key) service.onRefused(refusal);
   throw refusal;
 }
@@ -131,7 +134,11 @@ export async function follow(signal, path, { query = () => [], onFrame = () => {
     if (!hiddenToo) document.addEventListener("visibilitychange", drop, { signal: attempt.signal });
     try {
       alive();
-      const reply = await request(path, { query: query(), accept: "text/event-stream", signal: attempt.signal });
+      const reply = await request(path, {
+        query: query(),
+        accept: "text/event-stream",
+        signal: attempt.signal,
+      });
       for await (const [type, data] of frames(reply, alive)) {
         if (type === "end" || signal.aborted) return;
         onFrame(type, data);

@@ -29,7 +29,10 @@ export function conversationView(signal, id) {
   const cancel = () =>
     confirm({
       title: `Cancel ${id}?`,
-      body: h("p", "Its sandbox is removed, with all that runs in it, and it cannot go on. The workspace and the log stay."),
+      body: h(
+        "p",
+        "Its sandbox is removed, with all that runs in it, and it cannot go on. The workspace and the log stay.",
+      ),
       verb: "Cancel conversation",
       danger: true,
       async act() {
@@ -42,16 +45,19 @@ export function conversationView(signal, id) {
   function draw() {
     if (!info) return;
     const live = ["starting", "running", "paused"].includes(info.state);
-    const said = info.error?.message ?? info.reason;
+    const facts = [`Profile ${info.profile}`, `image ${info.sandbox.image}`, !info.error && info.reason];
     fill(
       head,
       h(".line", h("h1", id), statePill(info), h("span.space"), live && button("Cancel…", cancel)),
-      h(".facts.quiet", h("span", `${info.profile} · ${info.sandbox.image} · ${info.sandbox.backend}`), labelsOf(info)),
-      said && h(info.error ? "p.notice.bad" : "p.quiet", said),
+      h(".facts.quiet", facts.filter(Boolean).join(" · "), labelsOf(info)),
+      info.error && h("p.notice.bad", info.error.message),
     );
     const chosen = Object.hasOwn(TABS, place.tab) ? place.tab : "output";
     const current = (tab) => ({ "aria-current": tab === chosen && "page" });
-    fill(tabs, Object.entries(TABS).map(([tab, [title]]) => link({ c: id, tab }, current(tab), title)));
+    fill(
+      tabs,
+      Object.entries(TABS).map(([tab, [title]]) => link({ c: id, tab }, current(tab), title)),
+    );
     // A purged conversation's id can be used again, for another workspace.
     const key = JSON.stringify([info.workspace.id, chosen, place.path]);
     const focused = body.contains(document.activeElement);

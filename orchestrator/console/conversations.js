@@ -17,11 +17,19 @@ const TONES = {
 export const statePill = ({ state, workspace }) =>
   workspace.deleted ? pill("plain", "deleted") : pill(TONES[state] ?? "plain", state);
 
-export const labelsOf = ({ labels }) => Object.entries(labels).map(([name, value]) => h("bdi.label", `${name}=${value}`));
+export const labelsOf = ({ labels }) =>
+  Object.entries(labels).map(([name, value]) => h("bdi.label", `${name}=${value}`));
 
 export function conversationList(signal) {
   const field = (name, label, placeholder) =>
-    h("input", { name, type: "search", "aria-label": label, placeholder, autocomplete: "off", spellcheck: "false" });
+    h("input", {
+      name,
+      type: "search",
+      "aria-label": label,
+      placeholder,
+      autocomplete: "off",
+      spellcheck: "false",
+    });
   const states = Object.keys(TONES).map((state) => h("option", state));
   const filters = h(
     "form.filters",
@@ -41,7 +49,10 @@ export function conversationList(signal) {
 
   function load(signal) {
     const query = [...new FormData(filters), ["cursor", cursors.at(-1) ?? ""], ["limit", `${PAGE}`]];
-    return call("v1/conversations", { signal, query: query.map(([k, v]) => [k, v.trim()]).filter(([, v]) => v) });
+    return call("v1/conversations", {
+      signal,
+      query: query.map(([k, v]) => [k, v.trim()]).filter(([, v]) => v),
+    });
   }
 
   function row(conversation) {
@@ -50,14 +61,20 @@ export function conversationList(signal) {
       { c: id },
       { "aria-current": id === place.c && "true" },
       h(".line", h("span.name", id), statePill(conversation)),
-      h(".line.quiet", h("span.cut", `${profile} · ${owner}`, labelsOf(conversation)), h("time", when(created_at))),
+      h(
+        ".line.quiet",
+        h("span.cut", `${profile} · ${owner}`, labelsOf(conversation)),
+        h("time", when(created_at)),
+      ),
     );
   }
 
   function draw() {
     if (!page) return;
     const filtered = cursors.length || [...new FormData(filters).values()].some(Boolean);
-    const none = filtered ? "No conversation matches." : ["None yet. Try ", h("code", "sandboxctl start"), "."];
+    const none = filtered
+      ? "No conversation matches."
+      : ["None yet. Try ", h("code", "sandboxctl start"), "."];
     const newer = () => turnTo(cursors.slice(0, -1));
     const older = () => page.next && turnTo([...cursors, page.next]);
     fill(rows, page.conversations.length ? page.conversations.map(row) : empty(none));

@@ -12,7 +12,11 @@ function tabOf(draw) {
 export const receiptTab = () =>
   tabOf(({ teardown, state }) => {
     if (!teardown) {
-      return empty(state === "cancelling" ? "The first checks are under way." : "A conversation gets its receipt when it ends.");
+      return empty(
+        state === "cancelling"
+          ? "The first checks are under way."
+          : "A conversation gets its receipt when it ends.",
+      );
     }
     const rows = teardown.checks.map(({ ok, name, detail }) => [
       ok ? pill("good", "ok") : pill("warn", "not yet"),
@@ -22,7 +26,11 @@ export const receiptTab = () =>
     return [
       teardown.verified
         ? h("p.notice.good", h("strong", "Verified. "), "The sandbox was observed gone.")
-        : h("p.notice.warn", h("strong", "Not verified yet. "), "The service keeps trying until every check holds."),
+        : h(
+            "p.notice.warn",
+            h("strong", "Not verified yet. "),
+            "The service keeps trying until every check holds.",
+          ),
       table(["Result", "Check", "What was seen"], rows),
     ];
   });
@@ -50,6 +58,9 @@ export const detailsTab = () =>
     const known = Object.entries(facts).filter(([, value]) => value && value.length !== 0);
     return [
       info.notices.map((notice) => h("p.notice.warn", notice)),
-      h("dl", known.map(([name, value]) => [h("dt", name), h("dd", value)])),
+      h(
+        "dl",
+        known.map(([name, value]) => [h("dt", name), h("dd", value)]),
+      ),
     ];
   });

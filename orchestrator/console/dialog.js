@@ -13,7 +13,9 @@ export function confirm({ title, body, verb, danger, act }) {
       await act();
       dialog.close();
     } catch (error) {
-      const unsure = new Error(`${error.message} It may have been done all the same, so look before you repeat it.`);
+      const unsure = new Error(
+        `${error.message} It may have been done all the same, so look before you repeat it.`,
+      );
       fill(said, problem(error.status ? error : unsure));
       submit.disabled = false;
     }

@@ -27,7 +27,8 @@ export function h(name, ...children) {
 export function fill(parent, ...children) {
   const fresh = h("", children);
   const old = parent.childNodes;
-  if (old.length === fresh.childNodes.length && [...old].every((n, i) => n.isEqualNode(fresh.childNodes[i]))) return;
+  if (old.length === fresh.childNodes.length && [...old].every((n, i) => n.isEqualNode(fresh.childNodes[i])))
+    return;
   const key = parent.contains(document.activeElement) && document.activeElement.dataset.key;
   parent.replaceChildren(...fresh.childNodes);
   if (key) parent.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
@@ -52,8 +53,22 @@ export const empty = (...children) => h("p.empty", children);
 export const table = (headings, rows) =>
   h(
     "table",
-    h("thead", h("tr", headings.map((heading) => h("th", { scope: "col" }, heading)))),
-    h("tbody", rows.map((row) => h("tr", row.map((cell) => h("td", cell))))),
+    h(
+      "thead",
+      h(
+        "tr",
+        headings.map((heading) => h("th", { scope: "col" }, heading)),
+      ),
+    ),
+    h(
+      "tbody",
+      rows.map((row) =>
+        h(
+          "tr",
+          row.map((cell) => h("td", cell)),
+        ),
+      ),
+    ),
   );
 
 /** The arrow keys, Home and End move among the container's elements that match. */

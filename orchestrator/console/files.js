@@ -4,6 +4,7 @@ import { call, request } from "./api.js";
 import { address, arrowKeys, button, empty, fill, h, link, pill, problem, save, table } from "./dom.js";
 import { bytes, count, oneLine, when } from "./text.js";
 
+const FIRST_ROWS = 200;
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
 const isFolder = (entry) => entry.type === "folder";
 
@@ -30,19 +31,30 @@ export function filesTab({ signal, path: api, info, place }) {
     target.disabled = false;
   }
 
-  function folder({ entries, truncated }) {
+  function folder({ entries, truncated }, most = FIRST_ROWS) {
     entries.sort((a, b) => isFolder(b) - isFolder(a) || byName(a.path, b.path));
-    const rows = entries.map((entry) => [
-      [
-        link(at(pathTo([...parts, entry.path])), {}, h("bdi", oneLine(entry.path)), isFolder(entry) && "/"),
-        entry.target && h("span.quiet", " → ", h("bdi", oneLine(entry.target))),
-      ],
-      entry.type === "file" && bytes(entry.size),
-      when(entry.modified * 1000),
-    ]);
+    const showAll = () => {
+      fill(body, folder({ entries, truncated }, Infinity));
+      body.querySelectorAll("a")[most].focus();
+    };
+    const rows = entries
+      .slice(0, most)
+      .map((entry) => [
+        [
+          link(at(pathTo([...parts, entry.path])), {}, h("bdi", oneLine(entry.path)), isFolder(entry) && "/"),
+          entry.target && h("span.quiet", " → ", h("bdi", oneLine(entry.target))),
+        ],
+        entry.type === "file" && bytes(entry.size),
+        when(entry.modified * 1000),
+      ]);
     return [
-      truncated && h("p.notice.warn", `Only ${count(rows.length)} entries are shown. Type a path to reach another.`),
+      truncated &&
+        h(
+          "p.notice.warn",
+          `Only ${count(entries.length)} of its entries are listed. Type a path to reach another.`,
+        ),
       rows.length ? table(["Name", "Size", "Modified"], rows) : empty("This folder is empty."),
+      entries.length > most && empty(button(`Show all ${count(entries.length)}`, showAll)),
     ];
   }
 
@@ -70,7 +82,8 @@ export function filesTab({ signal, path: api, info, place }) {
 
   function unavailable({ state, workspace }) {
     const resume = () => call(`${api}/resume`, { method: "POST", query: { wait: 0 } }).catch(fail);
-    if (state === "paused") return ["The conversation is paused, and looking does not wake it. ", button("Resume it", resume)];
+    if (state === "paused")
+      return ["The conversation is paused, and looking does not wake it. ", button("Resume it", resume)];
     if (state === "starting") return "The sandbox is starting.";
     if (workspace.deleted) return "The workspace was deleted.";
     return ["Files need a running sandbox. The workspace is kept, as ", h("code", workspace.name), "."];
@@ -81,10 +94,23 @@ export function filesTab({ signal, path: api, info, place }) {
     event.preventDefault();
     location.hash = address(at(typed.value));
   };
-  const crumbs = parts.map((name, i) => [i > 0 && "/", link(at(pathTo(parts.slice(0, i + 1))), {}, h("bdi", oneLine(name)))]);
-  const trail = h("nav.crumbs", { "aria-label": "Path" }, link(at("/"), { "aria-label": "Root" }, "/"), crumbs);
+  const crumbs = parts.map((name, i) => [
+    i > 0 && "/",
+    link(at(pathTo(parts.slice(0, i + 1))), {}, h("bdi", oneLine(name))),
+  ]);
+  const trail = h(
+    "nav.crumbs",
+    { "aria-label": "Path" },
+    link(at("/"), { "aria-label": "Root" }, "/"),
+    crumbs,
+  );
   return {
-    element: h(".column", h("form.bar.above", { onsubmit }, trail, h("span.space"), typed, actions), said, body),
+    element: h(
+      ".column",
+      h("form.bar.above", { onsubmit }, trail, h("span.space"), typed, actions),
+      said,
+      body,
+    ),
     go(info) {
       if (state === (state = `${info.state} ${info.workspace.deleted}`)) return;
       fill(actions);

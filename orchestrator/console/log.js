@@ -21,7 +21,7 @@ export function logTab({ signal, path, info }, View) {
   };
   const [earlier, later, latest] = [
     button("Earlier", () => after > 0 && open(after - WINDOW)),
-    button("Later", () => !live && open(last)),
+    button("Later", () => !live && last < total && open(last)),
     button("Latest", () => open(Infinity)),
   ];
   // The window holds the events past `after`, up to `last`. The log is known to reach `total`.
@@ -31,7 +31,7 @@ export function logTab({ signal, path, info }, View) {
   function drawBar() {
     fill(range, last > after && `Events ${count(after + 1)} to ${count(last)} of ${count(total)}`);
     earlier.ariaDisabled = after === 0;
-    later.ariaDisabled = live;
+    later.ariaDisabled = live || last >= total;
   }
 
   const atEnd = () => scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
@@ -54,7 +54,10 @@ export function logTab({ signal, path, info }, View) {
     const signal = start(from, false);
     // A page of large events comes in parts.
     for (let more = true; more && last < from + WINDOW; ) {
-      const page = await call(`${path}/events`, { signal, query: { after: last, limit: from + WINDOW - last } });
+      const page = await call(`${path}/events`, {
+        signal,
+        query: { after: last, limit: from + WINDOW - last },
+      });
       signal.throwIfAborted();
       page.events.forEach((event) => view.add(event));
       [last, more] = [last + page.events.length, page.more];
@@ -63,7 +66,7 @@ export function logTab({ signal, path, info }, View) {
     }
   }
 
-  function openEnd(from, pinned) {
+  async function openEnd(from, pinned) {
     const signal = start(from, true);
     let [waiting, received] = [[], from];
 
@@ -99,7 +102,9 @@ export function logTab({ signal, path, info }, View) {
       view.reconnect?.();
       return { after: received, output: Boolean(view.output) };
     }
-    return follow(signal, `${path}/events`, { query, onFrame });
+    await follow(signal, `${path}/events`, { query, onFrame });
+    // The conversation has ended, but a later delete still adds events.
+    if (!signal.aborted) live = false;
   }
 
   function open(from) {
@@ -115,6 +120,8 @@ export function logTab({ signal, path, info }, View) {
     element: h(".column", said, scroller, bar),
     go(info) {
       total = Math.max(total, info.last_seq);
+      // After a long time hidden or cut off, most of what was missed would only be dropped again.
+      if (live && total - last > 5 * WINDOW && atEnd()) open(Infinity);
       drawBar();
     },
   };

@@ -10,7 +10,12 @@ import { slot } from "./slot.js";
 import { inert } from "./text.js";
 
 const SECTIONS = {
-  c: { title: "Conversations", list: conversationList, view: conversationView, hint: "Choose a conversation." },
+  c: {
+    title: "Conversations",
+    list: conversationList,
+    view: conversationView,
+    hint: "Choose a conversation.",
+  },
   secret: { title: "Secrets", list: secretList, view: secretView, hint: "Choose a secret." },
 };
 
@@ -21,7 +26,11 @@ function show(admin, signal) {
   const [showList, showView] = [slot(side, signal), slot(main, signal)];
   const brand = h("span.brand", h("img", { src: "icon.svg", alt: "" }), "Sandbox console");
   const skip = button("Skip to content", () => main.focus(), { class: "skip" });
-  document.body.replaceChildren(h("header.top", skip, brand, nav, status, button("Sign out", signOut)), side, main);
+  document.body.replaceChildren(
+    h("header.top", skip, brand, nav, status, button("Sign out", signOut)),
+    side,
+    main,
+  );
   service.onReachable = (yes) => fill(status, !yes && "The service does not answer. Trying again…");
 
   function go() {
@@ -48,10 +57,11 @@ function viewOf(section, name, signal) {
 }
 
 addEventListener("keydown", (event) => {
-  if (event.key === "/" && !event.target.matches("input, textarea, select")) {
-    event.preventDefault();
-    document.querySelector("aside :is(input, a)")?.focus();
-  }
+  if (event.target.closest("input, select, dialog")) return;
+  const find = (selector) => document.querySelector(`aside ${selector}`);
+  const target = { "/": find("input"), Escape: find("[aria-current]") ?? find("a") }[event.key];
+  if (target) event.preventDefault();
+  target?.focus();
 });
 // A sign-in link that is pasted into the address bar loads no new page by itself.
 addEventListener("hashchange", () => location.hash.includes("ticket=") && location.reload());

@@ -75,7 +75,9 @@ export class Transcript {
   constructor(path, onError) {
     this.saveAll = (seq) =>
       call(`${path}/events`, { query: { after: seq - 1, limit: 1 } })
-        .then(({ events: [{ data }] }) => save(TEXTS.map((name) => data[name] ?? "").join(""), `output-${seq}.txt`))
+        .then(({ events: [{ data }] }) =>
+          save(TEXTS.map((name) => data[name] ?? "").join(""), `output-${seq}.txt`),
+        )
         .catch(onError);
   }
 
@@ -104,8 +106,14 @@ export class Transcript {
       this.#open.delete(data.action_id);
       this.#seqs.set(block.element, seq);
     } else if (kind in SPEAKERS || kind === "state") {
-      const said = kind === "state" ? [data.state, data.reason].filter(Boolean).join(": ") : data.text ?? "";
-      const line = h(`p.said.${kind}`, h("b", SPEAKERS[kind] ?? "State"), h("bdi", clip(said, 4000)), h("time", when(time)));
+      const said =
+        kind === "state" ? [data.state, data.reason].filter(Boolean).join(": ") : (data.text ?? "");
+      const line = h(
+        `p.said.${kind}`,
+        h("b", SPEAKERS[kind] ?? "State"),
+        h("bdi", clip(said, 4000)),
+        h("time", when(time)),
+      );
       this.element.append(line);
       this.#seqs.set(line, seq);
     }

@@ -40,7 +40,12 @@ export function secretList(signal) {
 
 function rotate(secret, done) {
   // A password field would drop the line breaks of a PEM key, and a spelling checker may send text away.
-  const value = h("textarea.secret", { id: "value", required: true, spellcheck: "false", autocomplete: "off" });
+  const value = h("textarea.secret", {
+    id: "value",
+    required: true,
+    spellcheck: "false",
+    autocomplete: "off",
+  });
   const expiry = h("input", { id: "expiry", type: "datetime-local" });
   const effect = secret.hosts
     ? "The proxy uses the new value from the next request, for the same hosts."
@@ -65,7 +70,10 @@ function rotate(secret, done) {
 
 export function secretView(signal, name) {
   const path = pathOf("secrets", name);
-  const [head, body] = [h("header.head"), h(".scroll.ruled", { tabindex: 0, role: "region", "aria-label": "Versions" })];
+  const [head, body] = [
+    h("header.head"),
+    h(".scroll.ruled", { tabindex: 0, role: "region", "aria-label": "Versions" }),
+  ];
   const shown = { versions: VERSIONS };
   let secret;
 
@@ -73,7 +81,10 @@ export function secretView(signal, name) {
   function some(items, key, step) {
     const left = items.length - (shown[key] ??= step);
     const more = () => draw((shown[key] += 4 * step));
-    return [items.slice(0, shown[key]), left > 0 && button(`Show more (${count(left)} left)`, more, { "data-key": key })];
+    return [
+      items.slice(0, shown[key]),
+      left > 0 && button(`Show more (${count(left)} left)`, more, { "data-key": key }),
+    ];
   }
 
   function section(version) {
@@ -85,12 +96,23 @@ export function secretView(signal, name) {
       when(grant.granted_at),
       grant.ended_at ? when(grant.ended_at) : pill("warn", "holds it now"),
     ]);
-    const dates = [`set ${when(version.created_at)}`, version.expires_at && `expires ${when(version.expires_at)}`];
+    const dates = [
+      `set ${when(version.created_at)}`,
+      version.expires_at && `expires ${when(version.expires_at)}`,
+    ];
     const facts = [...dates, `held by ${count(holding.length)}`].filter(Boolean).join(" · ");
     return h(
       "section.version",
-      h(".line", h("h2", `Version ${version.version}`), standing(secret, version), h("span.space"), h("span.quiet", facts)),
-      rows.length ? table(["Conversation", "Received", "From", "Until"], rows) : h("p.quiet", "No conversation has received it."),
+      h(
+        ".line",
+        h("h2", `Version ${version.version}`),
+        standing(secret, version),
+        h("span.space"),
+        h("span.quiet", facts),
+      ),
+      rows.length
+        ? table(["Conversation", "Received", "From", "Until"], rows)
+        : h("p.quiet", "No conversation has received it."),
       more,
     );
   }

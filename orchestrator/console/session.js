@@ -26,7 +26,9 @@ export function signOut() {
 async function adopt(key) {
   if (!/^[ -~]+$/.test(key)) throw new Refusal(400, "That has a character that no key has. Copy it again.");
   const allowed = (path, query) =>
-    call(path, { key, query }).then(Boolean, (error) => (error.status === 403 ? false : Promise.reject(error)));
+    call(path, { key, query }).then(Boolean, (error) =>
+      error.status === 403 ? false : Promise.reject(error),
+    );
   if (!(await allowed("v1/conversations", { limit: 1 }))) {
     throw new Refusal(403, "The console needs a key with the role admin or user.");
   }
@@ -61,7 +63,7 @@ function ask(failure, done) {
       "form.sign-in",
       { onsubmit },
       h("h1", h("img", { src: "icon.svg", alt: "" }), "Sandbox console"),
-      h("p", "Run ", h("code", "sandboxctl console"), " to be signed in, or paste your key."),
+      h("p", "Run ", h("code", "sandboxctl console"), ", or paste your key."),
       h("label", { for: "key" }, "API key"),
       input,
       said,

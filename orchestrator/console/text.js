@@ -26,7 +26,11 @@ export const tail = (text, lines) => text.split("\n").slice(-lines).join("\n");
 
 const CLOCK = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
 const TODAY = new Intl.DateTimeFormat(undefined, CLOCK);
-const OTHER_DAY = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short", hourCycle: "h23" });
+const OTHER_DAY = new Intl.DateTimeFormat(undefined, {
+  dateStyle: "medium",
+  timeStyle: "short",
+  hourCycle: "h23",
+});
 
 export function when(time) {
   const date = new Date(time);

@@ -38,11 +38,16 @@ export class Tree {
       mark,
       h("time.quiet", when(time)),
     );
-    const item = h("li", h("details", { ontoggle: () => whole.firstChild || this.#load(seq, whole) }, row, whole), effects);
+    const item = h(
+      "li",
+      h("details", { ontoggle: () => whole.firstChild || this.#load(seq, whole) }, row, whole),
+      effects,
+    );
     const depth = cause && cause.depth < DEEPEST ? cause.depth + 1 : 0;
     (depth ? cause.effects : this.element).append(item);
     this.#nodes.set(seq, { item, effects, mark, depth, time, kind });
-    const ends = kind === "observation" || (kind === "turn" && data.status !== "started" && cause?.kind === "turn");
+    const ends =
+      kind === "observation" || (kind === "turn" && data.status !== "started" && cause?.kind === "turn");
     if (cause && ends) fill(cause.mark, h("span.quiet", took(secondsBetween(cause.time, time))));
   }
 

@@ -44,6 +44,10 @@ def test_2000_conversations_come_a_page_at_a_time(visit):
             page.get_by_role("button", name=turn).press("Enter")
         expect(names).to_have_text([f"copy-{number}" for number in range(newest, newest - 50, -1)])
     page.get_by_role("link", name="copy-1950").press("ArrowDown")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="copy-1949")).to_be_visible()
+    expect(page.locator("main")).to_be_focused()
+    page.keyboard.press("Escape")
     expect(page.get_by_role("link", name="copy-1949")).to_be_focused()
 
 

@@ -74,6 +74,18 @@ def test_files_are_masked_to_view_and_exact_to_download_while_a_command_runs(
     assert not logged(conversation, "observation")
 
 
+def test_a_long_folder_and_a_long_output_show_a_part_and_offer_the_rest(visit, conversation):
+    whole = conversation.run("seq 250 | xargs touch; seq 5000").stdout
+    page = visit(c=conversation.id)
+    expect(page.locator(".action")).to_contain_text("Only the end is shown")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Save what the log has").click()
+    assert download.value.path().read_text() == whole
+    page.get_by_role("link", name="Files").click()
+    page.get_by_role("button", name="Show all 250").click()
+    expect(page.locator(".files a")).to_have_text([str(number) for number in range(1, 251)])
+
+
 def test_a_paused_conversation_is_woken_only_on_request(visit, conversation):
     conversation.upload(b"", "kept.txt")
     conversation.pause()
