@@ -14,7 +14,7 @@ from orchestrator.config import Settings
 from orchestrator.errors import ConfigError, EngineUnavailable, IdentityMismatch, SandboxFailed
 from orchestrator.models.profiles import KubernetesOptions
 from tests.support import cluster
-from tests.support.cluster import needs_cluster
+from tests.support.cluster import allow_egress, needs_cluster
 from tests.support.images import BARE_IMAGE, needs_bare_image
 from tests.support.waiting import eventually
 
@@ -27,11 +27,6 @@ async def told_while_starting(rig, spec, words):
     await eventually(lambda: starting.result() if starting.done() else any(words in note for note in notes))
     assert not starting.done()
     starting.cancel()
-
-
-def allow_egress(namespace, rule):
-    spec = {"podSelector": {}, "policyTypes": ["Egress"], "egress": [rule]}
-    cluster.create("NetworkPolicy", "hole", "-n", namespace, version="networking.k8s.io/v1", spec=spec)
 
 
 @needs_cluster

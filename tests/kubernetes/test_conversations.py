@@ -5,7 +5,8 @@ import json
 import pytest
 
 from tests.support import cluster
-from tests.support.cluster import needs_cluster
+from tests.support.cluster import allow_egress, needs_cluster
+from tests.support.service import Service
 from tests.support.waiting import until
 
 pytestmark = needs_cluster
@@ -46,6 +47,20 @@ def test_an_evicted_pod_is_replaced_on_the_same_claim(client):
         assert (seen.stdout, conversation.refresh().workspace) == ("a\nb\n", before.workspace)
         assert "EvictionByEvictionAPI" in seen.reset.cause
         assert not cluster.get("pod", before.sandbox.id)
+
+
+def test_a_policy_that_comes_late_delays_a_conversation_and_does_not_fail_it(namespace, name):
+    allow_egress(namespace, {"ports": [{"port": 10250}]})
+    with (
+        Service(backend="kubernetes", kubernetes_namespace=namespace, **cluster.SETTINGS) as service,
+        service.client() as client,
+        service.http() as http,
+    ):
+        http.post("/v1/conversations?wait=0", json={"id": name}).raise_for_status()
+        conversation = client.attach(name)
+        until(lambda: "does not isolate" in (conversation.refresh().reason or ""))
+        cluster.kubectl("delete", "networkpolicy", "hole", "-n", namespace)
+        assert conversation.run("echo hi").stdout == "hi\n"
 
 
 def test_a_pod_on_a_silent_node_has_no_successor_and_no_receipt_until_an_operator_attests(on_silent_node):

@@ -51,6 +51,11 @@ def create(kind, name, *arguments, version="v1", labels=None, **fields):
     kubectl("create", *arguments, "-f", "-", input=json.dumps(thing))
 
 
+def allow_egress(namespace, rule):
+    spec = {"podSelector": {}, "policyTypes": ["Egress"], "egress": [rule]}
+    create("NetworkPolicy", "hole", "-n", namespace, version="networking.k8s.io/v1", spec=spec)
+
+
 def drop_finalizer(pod, *arguments):
     kubectl("patch", pod, *arguments, "-p", json.dumps(WITHOUT_FINALIZER), check=False)
 

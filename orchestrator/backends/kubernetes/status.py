@@ -7,7 +7,7 @@ from orchestrator.backends import accounts, processes
 from orchestrator.backends.base import INSTALLATION_LABEL, WORKSPACE_LABEL, Observed, SandboxSpec
 from orchestrator.backends.kubernetes.api import Json
 from orchestrator.backends.kubernetes.manifest import DIGEST_ANNOTATION, PREPARE, SANDBOX, WORKDIR_ANNOTATION
-from orchestrator.errors import Conflict, IdentityMismatch, ImageUnavailable, OrchestratorError, SandboxFailed
+from orchestrator.errors import IdentityMismatch, ImageUnavailable, OrchestratorError, SandboxFailed
 from orchestrator.models.conversations import Check
 
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
@@ -15,8 +15,8 @@ _NO_CONTAINER = ("CreateContainerError", "RunContainerError")
 _UNDER_WAY = ("PodInitializing", "ContainerCreating")
 
 
-class NotIsolated(Conflict):
-    """The cluster does not enforce the NetworkPolicy."""
+class NotIsolated(SandboxFailed):
+    """The NetworkPolicy is not enforced. Another pod is tried, as a network plugin may only be behind."""
 
 
 def workspace_of(thing: Json | None, installation: str) -> str | None:
