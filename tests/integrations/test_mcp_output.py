@@ -22,6 +22,7 @@ from orchestrator.integrations.mcp.results import MAX_CHARACTERS, MAX_IMAGES, de
         ("\x1b]0;never closed\nnext\n", "\nnext\n"),
         ("a\0b\0", "a␀b␀"),
         ("\x1b[1;2;3Aodd 中文\n", "odd 中文\n"),
+        ("ab\x1b[1D\x1b[1Kc\x1b[9999Cd", " c" + " " * 198 + "d"),
         ("x" * 5000 + "\ry", "y" + "x" * 4999),
     ],
 )

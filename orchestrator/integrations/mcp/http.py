@@ -171,11 +171,16 @@ class _WebServer(uvicorn.Server):
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
     except OSError as error:
         raise ConfigError(
             f"Cannot listen on {host}:{port}: {error}. Choose another --host or --port."
         ) from None
+    # Connections inherit it. asyncio would not set it on this socket's, and each reply would wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 async def run(wanted: Wanted, host: str, port: int, idle_seconds: float) -> int:

@@ -11,7 +11,7 @@ import pyte
 _DECORATION = re.compile(r"\x1b\[[0-9;:]*m|\x1b[()][0-9A-B]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[\x80-\x9f]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 _SEQUENCE = re.compile(r"(\x1b\[[0-?]*[ -/]*[@-~])")
-# How far the cursor may jump into blank space, so that a few bytes cannot ask for a great many.
+# The most blanks that one sequence makes, so that a few bytes cannot ask for much work.
 _COLUMNS = 200
 
 
@@ -27,6 +27,7 @@ class _Page:
 
     def draw(self, text: str) -> None:
         line = self.lines[self._y]
+        self._x = min(self._x, max(len(line), _COLUMNS))
         line.extend(" " * (self._x - len(line)))
         line[self._x : self._x + len(text)] = text
         self._x += len(text)
@@ -43,7 +44,7 @@ class _Page:
         self._x = 0
 
     def cursor_to_column(self, column: int = 1) -> None:
-        self._x = min(max(column - 1, 0), max(len(self.lines[self._y]), _COLUMNS))
+        self._x = max(column - 1, 0)
 
     def cursor_forward(self, count: int = 1) -> None:
         self.cursor_to_column(self._x + 1 + (count or 1))
@@ -76,7 +77,8 @@ class _Page:
     def erase_in_line(self, how: int = 0, private: bool = False) -> None:
         line = self.lines[self._y]
         if how == 1:
-            line[: self._x + 1] = " " * min(self._x + 1, len(line))
+            part = slice(max(self._x - _COLUMNS, 0), self._x + 1)
+            line[part] = " " * len(line[part])
         else:
             del line[0 if how else self._x :]
 
