@@ -1,5 +1,6 @@
 """What every request passes first: its key, its size, and which replica it is for."""
 
+import asyncio
 import re
 import time
 
@@ -12,7 +13,7 @@ from orchestrator.api.openhands import admission as openhands
 from orchestrator.api.services import Services
 from orchestrator.api.shortcut import PLAIN_ACTION, post_action
 from orchestrator.api.statuses import error_response
-from orchestrator.errors import TooLarge
+from orchestrator.errors import Interrupted, TooLarge
 
 _CONVERSATION = re.compile(r"/v1/conversations/([\w.:@+=-]+)(?:/(\w+)|$)")
 _PUBLIC = re.compile(r"/healthz?$|/console(/|$)")
@@ -40,6 +41,11 @@ class Gate:
             await self._pass(scope, receive, sending)
         except ClientDisconnect:
             pass
+        except asyncio.CancelledError:
+            if not started:  # The server is stopping, and would answer with a 500, which nobody resends.
+                stopping = Interrupted("The service is stopping. Send this again, with the same id.")
+                await error_response(stopping)(scope, receive, send)
+            raise
         except Exception as error:
             response = error_response(error)
             if not started:  # Otherwise the server cuts the connection, so the client sees a reply cut short.

@@ -1,4 +1,5 @@
 import re
+import socket
 
 import pytest
 
@@ -40,6 +41,17 @@ def test_an_unknown_route_has_the_one_form_of_error(service):
     with service.http() as http:
         assert http.get("/v2").json()["error"]["code"] == "not_found"
         assert http.patch("/v1/secrets").status_code == 405
+
+
+def test_a_request_that_a_stop_cuts_off_is_told_to_come_again():
+    with Service() as service, socket.create_connection(("127.0.0.1", service.settings["port"]), 60) as sock:
+        head = f"Authorization: Bearer {service.api_key}\r\nContent-Length: 2\r\nExpect: 100-continue"
+        sock.sendall(f"POST /v1/conversations HTTP/1.1\r\nHost: localhost\r\n{head}\r\n\r\n".encode())
+        assert sock.recv(100).startswith(b"HTTP/1.1 100 ")
+        service.stop()
+        reply = sock.makefile("rb").read()
+    assert reply.startswith(b"HTTP/1.1 503 ")
+    assert b'"interrupted"' in reply
 
 
 def test_a_generated_key_is_private_and_a_prefix_may_be_stripped_or_not():
