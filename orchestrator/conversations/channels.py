@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from action_executor.protocol import FRAME, SHELL_DATA, SHELL_EXIT, SHELL_RESIZE, SHELL_START
 from orchestrator.conversations.held import Held
-from orchestrator.conversations.observations import HARMLESS_BYTES
+from orchestrator.conversations.observations import is_harmless
 from orchestrator.errors import OrchestratorError, SecretUnavailable
 from orchestrator.executor_client.connection import BadReply, Lost
 
@@ -65,10 +65,11 @@ class Shell:
 
     async def output(self) -> AsyncIterator[bytes]:
         """Until the shell ends. Secrets become stars, which leaves the screen's layout as it is."""
-        stream, held = self._vault.masker.blanking_stream(EVERY_SECRET), 0
+        stream = self._vault.masker.blanking_stream(EVERY_SECRET)
         while True:
+            maybe_an_echo = stream.withheld and is_harmless(stream.withheld)
             try:
-                kind, data = await self._frame(_ECHO_SECONDS if 0 < held <= HARMLESS_BYTES else None)
+                kind, data = await self._frame(_ECHO_SECONDS if maybe_an_echo else None)
             except (asyncio.IncompleteReadError, OSError):
                 raise Lost("the sandbox closed the terminal") from None
             if kind == SHELL_EXIT:
@@ -76,9 +77,7 @@ class Shell:
                 yield stream.flush()
                 return
             stream.masker = self._vault.masker
-            shown = stream.feed(data) if data else stream.flush()
-            held += len(data) - len(shown)
-            if shown:
+            if shown := stream.feed(data) if data else stream.flush():
                 yield shown
 
 

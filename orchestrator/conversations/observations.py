@@ -9,13 +9,14 @@ from typing import Any
 from orchestrator.executor_client.connection import BadReply
 from orchestrator.executor_client.replies import Outcome, Text
 from orchestrator.models.actions import Observation, Status
+from orchestrator.secrets.mask_colours import Uncoloured
 from orchestrator.secrets.masking import Masker
 
 _NOT_CONTENT = ("id", "kind", "status")
 _OURS = ("messages", "action_id", "masked", "reset", "withheld")
 _IMAGES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 # So few bytes of what may become a secret are shown at once: more often they are a prompt's end or an echo.
-HARMLESS_BYTES = 3
+_HARMLESS_BYTES = 3
 _NEWLINE = re.compile(b"\n")
 
 
@@ -97,7 +98,11 @@ def _observation(outcome: Outcome, masker: Masker, limit: int | None) -> dict[st
 def settled(data: bytes, masker: Masker) -> int:
     """How much of a text that is still growing may be shown. The possible start of a secret has to wait."""
     undecided = masker.undecided(data, 0)
-    return undecided if len(data) - undecided > HARMLESS_BYTES else len(data)
+    return len(data) if is_harmless(data[undecided:]) else undecided
+
+
+def is_harmless(withheld: bytes) -> bool:
+    return len(Uncoloured(withheld).text) <= _HARMLESS_BYTES
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -6,6 +6,7 @@ from functools import reduce
 
 from orchestrator.errors import InvalidRequest
 from orchestrator.models.secrets import MAX_BYTES, MIN_LENGTH
+from orchestrator.secrets.mask_colours import ALLOWANCE, ESCAPE, Uncoloured
 from orchestrator.secrets.mask_forms import CONTEXT, Forms, Index, Span, base64_forms, literal_forms
 
 MARKER = re.compile(r"\[masked:([^\[\]\s]{1,128})\]")
@@ -37,7 +38,7 @@ class Masker:
     def __init__(self, indexes: tuple[Index, ...] = ()) -> None:
         self._indexes = indexes
         # The bytes needed on each side of a cut to recognise a value across it.
-        self.margin: int = max((index.longest + CONTEXT for index in indexes), default=0)
+        self.margin: int = max((index.longest + CONTEXT + ALLOWANCE for index in indexes), default=0)
 
     def extended(self, pairs: Iterable[tuple[str, str]]) -> "Masker":
         """A masker that also hides these (name, value) pairs, each of which passed `check_maskable`."""
@@ -100,12 +101,28 @@ class Masker:
 
     def spans(self, data: bytes) -> list[Span]:
         """Where values are: in order, and the longest first of those that start together."""
-        spans = [span for index in reversed(self._indexes) for span in index.spans(data)]
+        spans = self._exact_spans(data)
+        if self._indexes and ESCAPE in data:
+            plain = Uncoloured(data)
+            spans += [
+                (plain.place(start), plain.place(end - 1) + 1, names)
+                for start, end, names in self._exact_spans(plain.text)
+            ]
         spans.sort(key=lambda span: (span[0], -span[1]))
         return spans
 
+    def _exact_spans(self, data: bytes) -> list[Span]:
+        return [span for index in reversed(self._indexes) for span in index.spans(data)]
+
     def undecided(self, data: bytes, first: int) -> int:
         """Where, from `first` on, the suffix starts that more data could turn into a value."""
+        found, first = self._exactly_undecided(data, first), max(first, len(data) - self.margin)
+        if ESCAPE in data[first:]:
+            plain = Uncoloured(data[first:])
+            found = min(found, first + plain.place(self._exactly_undecided(plain.text, 0)))
+        return found
+
+    def _exactly_undecided(self, data: bytes, first: int) -> int:
         return min((index.undecided(data, first) for index in self._indexes), default=len(data))
 
 
@@ -157,6 +174,10 @@ class MaskStream:
     def found(self) -> bool:
         """Whether anything has been masked so far."""
         return self._writer.last is not None
+
+    @property
+    def withheld(self) -> bytes:
+        return self._tail[self._held :]
 
     def _release(self, data: bytes, until: int) -> bytes:
         masked = self._writer.write(data, self.masker.spans(data), until)

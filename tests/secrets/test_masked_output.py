@@ -36,6 +36,11 @@ def test_output_is_masked_in_every_encoding(box):
     assert not box.c.run("echo plain").masked
 
 
+def test_a_value_that_grep_highlights_is_masked(box):
+    seen = box.c.run('echo "$TOKEN" | grep --color=always secret')
+    assert seen.stdout == f"{box.mask}\n"
+
+
 def test_a_retired_value_is_masked_and_the_command_runs_as_it_was_sent(box):
     seen = box.c.run(f"echo {box.retired} $V; echo {box.retired} | wc -c", env={"V": box.retired})
     assert seen.stdout == f"{box.mask} {box.mask}\n{len(box.retired) + 1}\n"

@@ -6,7 +6,7 @@ from itertools import pairwise
 from urllib.parse import quote, quote_plus
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from orchestrator.errors import InvalidRequest
@@ -169,13 +169,29 @@ def test_values_are_found_at_any_place_in_long_output(secrets, fillers):
     assert masker.mask_text(text) == "".join(gap + "[masked:A]" for gap in gaps)
 
 
+COLOURS = st.sampled_from(["\x1b[01;31m\x1b[K", "\x1b[m\x1b[K", "\x1b[38;2;255;0;0m"])
+
+
+@given(value=values, codes=st.lists(st.tuples(st.integers(0, 90), COLOURS), max_size=12), cuts=cuts)
+def test_a_value_with_colour_codes_in_it_is_masked_over_any_split(value, codes, cuts):
+    assume("\x1b" not in value)
+    characters, masker = list(value.strip()), masker_of(A=value)
+    for place, code in codes:
+        characters[place % (len(characters) - 1)] += code
+    data = f"\x1b[1m\0\x1b[32m{''.join(characters)}\x1b[m\0".encode()
+    masked = b"\x1b[1m\0\x1b[32m[masked:A]\x1b[m\0"
+    assert masker.mask(data) == streamed(masker.stream(), data, cuts) == masked
+    assert streamed(masker.stream(), data, range(len(data))) == masked
+    assert masker.mask_slice(data, 0, 14) == b"\x1b[1m\0\x1b[32m[masked:A]"
+
+
 def test_the_margin_is_enough_context_for_any_cut():
     masker = masker_of(A=token(1) * 4)
-    data = b"." * 500 + b"\n" + base64.encodebytes(bytes(54) + (token(1) * 4).encode()) + b"." * 500
-    for cut in range(480, 850):
+    data = b"." * 1000 + b"\n" + base64.encodebytes(bytes(54) + (token(1) * 4).encode()) + b"." * 1000
+    for cut in range(980, 1350):
         first = cut - masker.margin
         assert masker.mask_slice(data[: cut + masker.margin], 0, cut) == masker.mask_slice(data, 0, cut)
-        assert masker.mask_slice(data[first:], cut - first, 2000) == masker.mask_slice(data, cut, 2000)
+        assert masker.mask_slice(data[first:], cut - first, 3000) == masker.mask_slice(data, cut, 3000)
 
 
 def test_a_blanking_stream_leaves_other_secrets_alone():
