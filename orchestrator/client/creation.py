@@ -33,6 +33,7 @@ class ConversationOptions(TypedDict, total=False):
     timeout: float | None
     resources: Resources | dict[str, Any] | None
     max_lifetime: float | None
+    lasting: bool
     abandon_after: float | None
     repository: Repository | dict[str, Any] | None
     snapshot: str | None

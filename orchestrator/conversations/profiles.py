@@ -107,7 +107,8 @@ class Profiles:
 
 def terms(profile: Profile, request: NewConversation, *, can_idle: bool) -> Terms:
     check_destinations(request.allow)
-    lifetime = request.max_lifetime or profile.max_lifetime
+    usual = None if request.lasting else profile.lifetime
+    lifetime = request.max_lifetime or min(filter(None, (usual, profile.max_lifetime)), default=None)
     if lifetime and profile.max_lifetime:
         _within("max_lifetime", lifetime, profile.max_lifetime, "max_lifetime")
     return Terms(

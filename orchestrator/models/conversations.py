@@ -45,6 +45,7 @@ class NewConversation(Request):
     resources: Resources | None = None
     parent: Name | None = Field(None, description="A conversation whose inbox is told when this one ends.")
     max_lifetime: Seconds | None = None
+    lasting: bool = Field(False, description="The profile's `lifetime` does not end it.")
     abandon_after: Seconds | None = Field(
         None, description="Delete it, workspace too, once no request has been open on it for this long."
     )

@@ -71,7 +71,8 @@ class Profile(Request):
     resources: Resources = Field(default_factory=Resources)
     max_resources: Resources = Field(default_factory=Resources)
     idle_pause: Seconds | None = 3600
-    max_lifetime: Seconds | None = 7 * 86400
+    lifetime: Seconds | None = 7 * 86400
+    max_lifetime: Seconds | None = None
     retention: Seconds | None = None
 
     inbox: InboxOptions = Field(default_factory=InboxOptions)

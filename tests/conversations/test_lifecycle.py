@@ -205,6 +205,25 @@ def test_the_maximum_lifetime_cancels_and_only_retention_deletes(client, name):
         assert volume_exists(info)
 
 
+@pytest.mark.parametrize(
+    ("profile", "asked", "seconds"),
+    [
+        ({}, {}, 7 * 86400),
+        ({}, {"max_lifetime": 1e7}, 1e7),
+        ({"lifetime": 900}, {}, 900),
+        ({"max_lifetime": 600}, {}, 600),
+        ({"max_lifetime": 1e7}, {"lasting": True}, 1e7),
+    ],
+)
+def test_a_create_may_outlast_the_usual_lifetime_but_not_the_profiles_bound(
+    client, name, profile, asked, seconds
+):
+    client.profiles.put(name, **profile)
+    with client.conversation(profile=name, delete=True, **asked) as conversation:
+        granted = conversation.info.expires_at - conversation.info.created_at
+        assert granted.total_seconds() == pytest.approx(seconds, abs=60)
+
+
 def test_retention_removes_the_workspace_of_an_ended_conversation(services, name):
     with services(backend="docker", sweep_interval=0.5, disk_check_interval=0.2).client() as client:
         client.profiles.put(name, retention=1)

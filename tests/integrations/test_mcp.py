@@ -158,6 +158,7 @@ async def test_a_name_finds_its_workspace_again_and_the_folder_fills_it_only_onc
     conversation = client.attach(name)
     try:
         until(lambda: conversation.refresh().state == "paused")
+        assert conversation.info.expires_at is None
         async with over_stdio(service, *options) as mcp:
             assert (await say(mcp, "shell", command="cat notes")).startswith("changed\n[Before this call")
         async with over_stdio(service, *options, "--allow", "example.com") as mcp:

@@ -97,8 +97,6 @@ class Seat:
             except NotFound:
                 await self._fill(conversation)
                 await conversation.stat(".", id=_FILLED)
-            if ends := conversation.info.expires_at:
-                log.warning("%s ends on %s, by its profile's max_lifetime.", name, f"{ends:%Y-%m-%d}")
             await _serve(conversation, ready)
         finally:
             with suppress(ConversationEnded):
@@ -108,7 +106,7 @@ class Seat:
         """Repeating a create finds the first one's conversation, and refuses one with other options."""
         afresh = f"Choose another --name, or begin afresh after `sandboxctl rm --purge {name}`."
         try:
-            return await self._client.create(id=name, **self._options)
+            return await self._client.create(id=name, lasting=True, **self._options)
         except ConversationEnded:
             raise ConversationEnded(f"The conversation {name} has ended. {afresh}") from None
         except Conflict as error:
