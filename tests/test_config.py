@@ -1,11 +1,11 @@
 import os
 import re
-from pathlib import Path
 
 import pytest
 
 from orchestrator.config import Settings, load_settings
 from orchestrator.errors import ConfigError
+from tests.support.docs import PAGES
 
 
 @pytest.fixture(autouse=True)
@@ -45,5 +45,5 @@ def test_a_bad_file_is_refused_with_its_cause(config, content, cause):
 
 
 def test_every_setting_is_documented():
-    page = (Path(__file__).parents[1] / "docs/configuration.md").read_text()
+    page = PAGES["configuration"].read_text()
     assert set(Settings.model_fields) <= set(re.findall(r"`(\w+)`", page))

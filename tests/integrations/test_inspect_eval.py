@@ -4,15 +4,14 @@ import re
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from inspect_ai.log import read_eval_log
 
 from tests.support.conversations import exists, held_until
+from tests.support.docs import examples
 from tests.support.waiting import until
 
-DOCS = (Path(__file__).parents[2] / "docs/inspect.md").read_text()
 SCRIPTED_MODEL = """
 from inspect_ai import eval
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
@@ -101,7 +100,7 @@ def of(client, task):
 
 
 def test_the_docs_task_gets_its_files_and_setup_and_leaves_nothing(python, client, tmp_path):
-    output(python("-c", re.search(r"```python\n(.*?)```", DOCS, re.DOTALL)[1] + SCRIPTED_MODEL))
+    output(python("-c", examples("inspect")[0] + SCRIPTED_MODEL))
     log = read_eval_log(next(tmp_path.glob("logs/*.eval")))
     assert log.status == "success", log.error
     assert [sample.output.completion for sample in log.samples] == ["3\n", "3\n"]

@@ -1,7 +1,6 @@
 import asyncio
 import re
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import anyio
 import pytest
@@ -19,6 +18,7 @@ from inspect_ai.util._sandbox.limits import override_max_exec_output_size
 from orchestrator.errors import ConfigError, ProfileNotFound
 from orchestrator.integrations.inspect_ai import OrchestratorConfig, OrchestratorSandbox
 from tests.support.conversations import exists, held_until
+from tests.support.docs import PAGES
 from tests.support.images import BARE_IMAGE, IMAGE, needs_bare_image, needs_real_image
 from tests.support.waiting import eventually
 
@@ -89,7 +89,7 @@ async def test_inspects_own_checks_pass_but_for_those_that_the_user_rules_out(co
 
 
 def test_the_docs_name_exactly_the_checks_that_are_ruled_out():
-    page = (Path(__file__).parents[2] / "docs/inspect.md").read_text()
+    page = PAGES["inspect"].read_text()
     assert set(re.findall(r"`(test_\w+)`", page)) == NEED_ROOT | NEED_NO_ROOT
 
 

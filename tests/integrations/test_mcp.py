@@ -5,13 +5,13 @@ import re
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from mcp import MCPError
 
 from tests.support.browser import BROWSER_IMAGE, needs_browser_image
 from tests.support.conversations import exists, held_until, logged
+from tests.support.docs import PAGES
 from tests.support.mcp_clients import (
     LAUNCHER,
     begin_endless_call,
@@ -39,7 +39,7 @@ async def mcp(service):
 
 async def test_the_docs_list_every_tool_and_schemas_are_plain(mcp):
     tools = (await mcp.list_tools()).tools
-    page = (Path(__file__).parents[2] / "docs/mcp.md").read_text()
+    page = PAGES["mcp"].read_text()
     assert [tool.name for tool in tools] == re.findall(r"^\| `([a-z_]+)` \|", page, re.MULTILINE)
     for tool in tools:
         assert tool.description

@@ -1,14 +1,13 @@
 import asyncio
-import re
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import httpx
 import pytest
 
 from tests.support.conversations import held_until, logged
+from tests.support.docs import examples
 from tests.support.mcp_clients import HELLO, begun, conversation_of, environment, http_server, over_http, say
 from tests.support.waiting import eventually
 
@@ -110,6 +109,6 @@ async def test_a_named_sandbox_is_shared_and_pauses_after_the_last_session(servi
 
 
 def test_the_docs_example_runs(url, service):
-    example = re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/mcp.md").read_text(), re.S)
-    program = example[1].replace("http://127.0.0.1:8751/mcp", url)
+    (example,) = examples("mcp")
+    program = example.replace("http://127.0.0.1:8751/mcp", url)
     assert subprocess.check_output([sys.executable, "-c", program], env=environment(service)) == b"42\n"

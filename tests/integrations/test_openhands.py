@@ -1,15 +1,14 @@
 """The real RemoteWorkspace and APIRemoteWorkspace, unmodified, against a real server."""
 
 import os
-import re
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import httpx
 import pytest
 
 from tests.integrations.openhands_remote import PYTHON, Raised, Workspace, driver
 from tests.support.conversations import exists, held_until, logged
+from tests.support.docs import examples
 from tests.support.images import IMAGE
 from tests.support.leaks import plant
 from tests.support.postgres import needs_postgres, new_database
@@ -360,9 +359,9 @@ def test_any_replica_serves_a_session(runtime, name, tmp_path):
 
 
 def test_the_examples_in_the_docs_run(ask, service, conversation):
-    page = (Path(__file__).parents[2] / "docs/openhands.md").read_text()
-    runtime, token, remote = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    runtime, token, remote = examples("openhands")
     environment = {"ORCHESTRATOR_URL": service.url, "ORCHESTRATOR_API_KEY": service.api_key}
     assert ask("script", runtime.replace("python:3.13", IMAGE), environment) == "hello\n"
+    assert ask("script", examples("README")[1], environment) == "hi\n\n"
     exec(token, scope := {"conversation": conversation})
     assert ask("script", remote, {"SANDBOX_TOKEN": scope["token"]}) == "/workspace\n\n"
