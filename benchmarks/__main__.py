@@ -4,6 +4,7 @@ import argparse
 import os
 import platform
 import re
+import signal
 import sys
 import time
 import traceback
@@ -90,6 +91,7 @@ def run(names: list[str], options: argparse.Namespace, results: Results) -> list
 
 def main() -> None:
     options = parse()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it cleans up.
     results = Results(options.results)
     names = [name for name in options.parts or PARTS if name != "report"]
     failed = run(names, options, results) if names else []

@@ -35,7 +35,8 @@ class Peer:
 SWE_REX = Peer("swe_rex", ("swe-rex", "aiohttp"), variables={"SWE_REX_LOG_STREAM_LEVEL": "ERROR"})
 OPEN_HANDS = Peer(
     "open_hands",
-    ("openhands-agent-server", "openhands-workspace", "openhands-tools"),
+    # They work only as one release, and do not say so.
+    tuple(f"openhands-{part}==1.58.*" for part in ("agent-server", "workspace", "tools", "sdk")),
     ("python", "-m", "openhands.agent_server"),
     {
         "OH_ENABLE_VSCODE": "false",
@@ -56,16 +57,17 @@ def install(peer: Peer, interpreter: str, cache: Path) -> Path:
     """The Python of its environment."""
     folder = cache / peer.module
     python, done = folder / "bin/python", folder / "installed"
-    if not done.exists():
+    if not done.exists() or done.read_text() != repr(peer.packages):
         subprocess.run(["uv", "venv", "--quiet", "--clear", "--python", interpreter, folder], check=True)
         command = ["uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", python]
         subprocess.run([*command, *peer.packages, *_FASTER], check=True)
-        done.touch()
+        done.write_text(repr(peer.packages))
     return python
 
 
 def version(peer: Peer, python: Path) -> str:
-    return _ask(python, f"importlib.metadata.version({peer.packages[0]!r}), 'on', sys.version.split()[0]")
+    name = peer.packages[0].partition("=")[0]
+    return _ask(python, f"importlib.metadata.version({name!r}), 'on', sys.version.split()[0]")
 
 
 def _image(base: str, entrypoint: tuple[str, ...], variables: dict[str, str]) -> str:
