@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import logging
-import resource
 import socket
 import time
 from collections.abc import Callable
@@ -17,7 +16,7 @@ import uvloop
 from sqlalchemy import Connection, select, update
 from starlette.types import ASGIApp
 
-from orchestrator import locations, logs, state_dir
+from orchestrator import locations, logs, process, state_dir
 from orchestrator.api.application import build
 from orchestrator.api.gate import Gate
 from orchestrator.api.services import Services
@@ -59,9 +58,7 @@ logger = logging.getLogger(__name__)
 def serve(settings: Settings) -> None:
     """Blocks until a signal, or until idle if so set. Raises ConfigError if it cannot start."""
     formatter = logs.configure(as_json=settings.log_format == "json")
-    with suppress(ValueError, OSError):  # Each sandbox takes a few descriptors.
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard if hard > 0 else 10240, hard))
+    process.prepare()
     url = settings.database_url.get_secret_value() if settings.database_url else None
     store = database.connect(url, settings.state_dir)
     with ExitStack() as stack:

@@ -18,6 +18,8 @@ _MULTIPLIERS = (0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0xD6E8FEB86659FD93, 0xA0
 
 
 def _joined(data: bytes) -> bytes:
+    if data.count(b"\n", 0, 2048) > 100:  # `replace` pays for each line, and `translate` for each byte.
+        return data.translate(None, b"\r\n")
     return data.replace(b"\n", b"").replace(b"\r", b"")
 
 

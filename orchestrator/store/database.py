@@ -91,9 +91,8 @@ class SqliteStore(Store):
 
     @staticmethod
     def _configure(connection: Any, _: object) -> None:
-        # Larger pages store long output faster, and make each small commit write more.
         connection.executescript(
-            "PRAGMA page_size=8192; PRAGMA journal_mode=WAL; PRAGMA journal_size_limit=33554432;"
+            "PRAGMA journal_mode=WAL; PRAGMA journal_size_limit=33554432;"
             "PRAGMA synchronous=FULL; PRAGMA fullfsync=ON"
         )
 
