@@ -104,7 +104,7 @@ async def download(connection: Connection, sandbox: Sandbox) -> None:
 def _pack(root: int, sink: int, path: str) -> None:
     """Writes the tar stream. Sockets, pipes and devices are left out; what cannot be read is a fault."""
     linked: dict[tuple[int, int], str] = {}
-    pending = bytearray()
+    pending, proc = bytearray(), os.stat("/proc/self").st_dev
 
     def put(data: bytes) -> None:
         pending.extend(data)
@@ -133,14 +133,19 @@ def _pack(root: int, sink: int, path: str) -> None:
 
     def add_contents(folder: int, prefix: str) -> None:
         for entry in sorted(os.listdir(folder)):
-            name, place = prefix + entry, f"/proc/self/fd/{folder}/{entry}"
+            name = prefix + entry
             try:
-                info = os.lstat(place)
+                info = os.lstat(entry, dir_fd=folder)
                 if stat.S_ISLNK(info.st_mode):
-                    header(name, info, tarfile.SYMTYPE, os.readlink(place))
+                    header(name, info, tarfile.SYMTYPE, os.readlink(entry, dir_fd=folder))
                 if not (is_folder := stat.S_ISDIR(info.st_mode)) and not stat.S_ISREG(info.st_mode):
                     continue
-                fd = files.open_checked(place, os.O_NOFOLLOW | (_FOLDER if is_folder else os.O_RDONLY))
+                flags = os.O_NOFOLLOW | (_FOLDER if is_folder else os.O_RDONLY)
+                # With no link followed, only what lies in /proc can be the executor's own.
+                if info.st_dev == proc:
+                    fd = files.open_checked(f"/proc/self/fd/{folder}/{entry}", flags)
+                else:
+                    fd = os.open(entry, flags | os.O_NONBLOCK, dir_fd=folder)
             except FileNotFoundError:
                 continue
             except PermissionError as error:

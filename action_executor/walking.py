@@ -38,8 +38,13 @@ def matcher(*globs: str, anywhere: bool) -> Callable[[str], object]:
 
 
 def walk(root: str, exclude: list[str], depth: int) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Each entry with its path from the root. It enters no .git, and no folder that it may not read."""
+    """Each entry with its path from the root. It enters no .git, and no folder that it may not read.
+
+    Only for work that is done aside, as it changes folder: a path from / passes through the image's file
+    system, which can cost more than all the rest.
+    """
     os.close(files.open_checked(root, os.O_RDONLY | os.O_DIRECTORY))
+    os.chdir(root)
     excluded = matcher(*exclude, anywhere=True) if exclude else None
 
     def contents(folder: str) -> Iterator[os.DirEntry[str]]:
@@ -49,7 +54,7 @@ def walk(root: str, exclude: list[str], depth: int) -> Iterator[tuple[str, os.Di
         except OSError:
             return iter(())
 
-    pending = [("", contents(root))]
+    pending = [("", contents("."))]
     while pending:
         prefix, entries = pending[-1]
         for entry in entries:

@@ -39,9 +39,9 @@ PIPE = "|", r"\|"
 
 
 def timed(work: Callable[[], object], seconds: float = 2) -> float:
-    """At least one run, and more while they fit the time."""
+    """At least three runs, as the first may find the caches cold. With no time, one."""
     times: list[float] = []
-    while not times or (sum(times) < seconds and len(times) < 30):
+    while len(times) < (3 if seconds else 1) or (sum(times) < seconds and len(times) < 30):
         began = time.perf_counter()
         result = work()
         times.append(time.perf_counter() - began)

@@ -102,5 +102,6 @@ if __name__ == "__main__":
         env = {"SSL_CERT_FILE": str(origin.ca_file), "no_proxy": "*"}
         with Service(backend=options.backend, image=options.image, env=env) as service:
             result = measure(service, origin, options.conversations, requests=20)
+            service.log_file.unlink()  # Or closing prints it.
     print(f"{options.conversations} conversations on {options.backend}: {result}")
     sys.exit(bool(result.stale or result.failed))

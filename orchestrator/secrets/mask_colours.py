@@ -11,6 +11,11 @@ ALLOWANCE = 256
 _CODES = re.compile(rb"\x1b(?:\[[0-9;]{0,40}(?:[mK]|\Z)|\Z)")
 
 
+def has_codes(data: bytes) -> bool:
+    """The first test alone is quicker, and rules out plain text."""
+    return ESCAPE in data and bool(_CODES.search(data))
+
+
 class Uncoloured:
     def __init__(self, data: bytes) -> None:
         self._data, self.text = data, _CODES.sub(b"", data)

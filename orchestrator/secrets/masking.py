@@ -6,7 +6,7 @@ from functools import reduce
 
 from orchestrator.errors import InvalidRequest
 from orchestrator.models.secrets import MAX_BYTES, MIN_LENGTH
-from orchestrator.secrets.mask_colours import ALLOWANCE, ESCAPE, Uncoloured
+from orchestrator.secrets.mask_colours import ALLOWANCE, ESCAPE, Uncoloured, has_codes
 from orchestrator.secrets.mask_forms import CONTEXT, Forms, Index, Span, base64_forms, literal_forms
 
 MARKER = re.compile(r"\[masked:([^\[\]\s]{1,128})\]")
@@ -102,7 +102,7 @@ class Masker:
     def spans(self, data: bytes) -> list[Span]:
         """Where values are: in order, and the longest first of those that start together."""
         spans = self._exact_spans(data)
-        if self._indexes and ESCAPE in data:
+        if self._indexes and has_codes(data):
             plain = Uncoloured(data)
             spans += [
                 (plain.place(start), plain.place(end - 1) + 1, names)

@@ -58,6 +58,7 @@ def test_the_executors_own_proc_entries_are_refused_and_others_download(executor
         assert executor.call("PUT", "/files", b"x", path=path)[0] == 403
     assert {executor.call("GET", "/files", path=f"/dev/fd/{fd}")[0] for fd in range(3, 20)} <= {400, 403, 404}
     assert executor.call("GET", "/archive", path="own")[0] == 403
+    assert executor.call("GET", "/archive", path="/proc")[0] == 403
     assert executor.call("GET", "/files", path="/proc/meminfo")[1].startswith(b"MemTotal")
 
 
