@@ -37,10 +37,10 @@ async def _open(name: str, settings: Settings, installation: str) -> Backend:
     try:
         kind = await asyncio.to_thread(pkgutil.resolve_name, BACKENDS[name])
     except ModuleNotFoundError as error:
-        if error.name != name:
+        if name != "kubernetes":  # The one whose libraries are an extra.
             raise
         raise ConfigError(
-            f"The {name} backend needs a library: pip install 'sandbox-orchestrator[{name}]'"
+            f"The {name} backend needs {error.name}: pip install 'sandbox-orchestrator[{name}]'"
         ) from None
     backend: Backend = await kind.open(settings, installation)
     return backend

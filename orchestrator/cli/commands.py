@@ -139,8 +139,8 @@ def _relay(output: Output) -> None:
 def _status(observation: Observation) -> int:
     if reset := observation.reset:
         say(f"The sandbox was reset ({reset.cause}). Lost: {', '.join(reset.lost).replace('_', ' ')}.")
-    if observation.withheld:
-        say(f"Left unset, because the secret is revoked: {', '.join(observation.withheld)}.")
+    for remark in observation.remarks():
+        say(remark)
     if observation.status == "ok" and observation.exit_code is not None:
         return observation.exit_code
     detail = f" {observation.error.message}" if observation.error else ""

@@ -36,7 +36,7 @@ def verify(as_json: options.Json = False) -> None:
         rows = ([d.kind, d.name, d.conversation, d.detail] for d in result.differences)
         print_table(["difference", "name", "conversation", "detail"], rows)
     else:
-        print(f"Store and engine agree: {result.sandboxes} sandboxes, {result.workspaces} workspaces.")
+        print(f"Store and engine agree. Sandboxes: {result.sandboxes}. Workspaces: {result.workspaces}.")
     raise Exit(1 if result.differences else 0)
 
 
@@ -73,7 +73,7 @@ def _examine() -> Iterator[Check]:
             yield from (_probe(name, *engine) for name, engine in _ENGINES.items())
         return
     yield Check(name="server", ok=True, detail=f"version {info.version}, installation {info.installation}")
-    yield Check(name="backend", ok=True, detail=f"{info.backend}. {info.backend_reason}")
+    yield Check(name="backend", ok=True, detail=info.backend_reason)
     yield from info.checks
 
 

@@ -181,4 +181,4 @@ class Pool:
         if started and self._on_progress:
             async with await self._get(endpoint, "/v1/info") as reply:
                 info = json.loads(await reply.read_all())
-            self._on_progress(f"Started a local server, backend {info['backend']}. {info['backend_reason']}")
+            self._on_progress(f"Started a local server, backend: {info['backend_reason']}")

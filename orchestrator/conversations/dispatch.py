@@ -195,7 +195,8 @@ class Dispatch:
         fields = await observe(outcome, self._context.vault.masker, limit)
         if job.stop and fields["status"] == "cancelled":
             fields["error"] = job.stop.model_dump()
-        return fields | {"withheld": self._withheld} if self._withheld else fields
+        ours = {"withheld": self._withheld, "refused": list(self._link.gateway.refused)}
+        return fields | {name: value for name, value in ours.items() if value}
 
     async def _refusal(self, executor: Executor, missing_secret: str | None) -> Fields | None:
         action = self._job.action

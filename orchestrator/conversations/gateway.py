@@ -20,6 +20,7 @@ from orchestrator.executor_client.connection import Lost
 logger = logging.getLogger(__name__)
 
 MAX_LOGGED_DESTINATIONS = 1000
+_MAX_TOLD = 5
 
 
 class Gateway:
@@ -30,11 +31,13 @@ class Gateway:
         self._chores: list[asyncio.Task[None]] = []
         self._logged: set[tuple[str, int, bool, str]] = set()
         self._action: int | None = None
+        self.refused: list[str] = []
+        """Why, since the action began. Most clients show no more of a refused tunnel than its status."""
         self.connections: set[asyncio.Task[None]] = set()
 
     def begin_action(self, seq: int) -> None:
         if seq != self._action:
-            self._action, self._logged = seq, set()
+            self._action, self._logged, self.refused = seq, set(), []
 
     def open(self, executor: Executor, on_lost: Callable[[], None]) -> None:
         self._chores = list(map(asyncio.create_task, (self._accept(executor, on_lost), self._enforce())))
@@ -99,6 +102,8 @@ class Gateway:
         self._logged.add((host, port, allowed, reason))
         mask = self._context.vault.masker.mask_text
         data = {"host": mask(host), "port": port, "allowed": allowed, "reason": mask(reason)}
+        if not allowed and len(self.refused) < _MAX_TOLD:
+            self.refused.append(mask(reason))
         if len(self._logged) > MAX_LOGGED_DESTINATIONS:
             data["further_destinations_unlogged"] = True
         async with self._ledger.change() as change:

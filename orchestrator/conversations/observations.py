@@ -13,7 +13,7 @@ from orchestrator.secrets.mask_colours import Uncoloured
 from orchestrator.secrets.masking import Masker
 
 _NOT_CONTENT = ("id", "kind", "status")
-_OURS = ("messages", "action_id", "masked", "reset", "withheld")
+_OURS = ("messages", "action_id", "masked", "reset", "withheld", "refused")
 _IMAGES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
 # So few bytes of what may become a secret are shown at once: more often they are a prompt's end or an echo.
 _HARMLESS_BYTES = 3

@@ -335,6 +335,8 @@ class Observation(Reply):
     """Those that came in to steer the turn."""
     withheld: list[str] = []
     """Variables that were left unset, because their secret is revoked."""
+    refused: list[str] = []
+    """Why the proxy refused the sandbox's first few destinations while this ran."""
     exit_code: int | None = None
     stdout: str = ""
     stderr: str = ""
@@ -364,6 +366,11 @@ class Observation(Reply):
     http_status: int | None = None
     text: str | None = None
     output: Any = None
+
+    def remarks(self) -> list[str]:
+        """What its reader should know, and the output does not say."""
+        unset = f"Left unset, because the secret is revoked: {', '.join(self.withheld)}."
+        return [unset] * bool(self.withheld) + [f"Sandbox proxy: {reason}" for reason in self.refused]
 
 
 class Accepted(Reply):

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from orchestrator.backends.choose import open_backend
@@ -32,6 +35,14 @@ async def test_with_neither_the_error_says_what_to_install(tmp_path, monkeypatch
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(ConfigError, match=r"install Docker.*bubblewrap"):
         await chosen(tmp_path)
+
+
+def test_a_missing_extra_is_named(tmp_path):
+    program = "import sys; sys.modules['aiohttp'] = None; import orchestrator.cli as c; c.main()"
+    arguments = ["serve", "--backend", "kubernetes", "--port", "0", "--state-dir", tmp_path]
+    done = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True)
+    assert done.stderr.endswith("pip install 'sandbox-orchestrator[kubernetes]'\n")
+    assert "Traceback" not in done.stderr
 
 
 async def test_a_malformed_docker_host_is_named(tmp_path, monkeypatch):

@@ -91,3 +91,9 @@ def test_ctrl_c_or_a_closed_pipe_interrupts_the_action_and_keeps_the_conversatio
     observations = [event for event in shared.events() if event.kind == "observation"]
     assert observations[-1].data["status"] == "cancelled"
     assert shared.run("echo free").stdout == "free\n"
+
+
+def test_a_refused_tunnel_is_explained_though_curl_shows_only_its_status(ctl, shared):
+    refused = ctl("exec", shared.id, "curl -s https://unlisted.invalid", status=56)
+    assert b"--allow unlisted.invalid" in refused.stderr
+    assert ctl("exec", shared.id, "true").stderr == b""

@@ -51,7 +51,7 @@ def test_with_no_registry_the_host_image_serves_and_a_stopped_engine_loses_nothi
     ctl = newcomer(engine.address)
     first = ctl("run", "--", "echo", "hi")
     assert first.stdout == b"hi\n"
-    assert b"backend docker" in first.stderr.lower()
+    assert b"backend: docker" in first.stderr.lower()
     assert b"uses `host`" in first.stderr
     demo = ctl("demo")
     assert b"ok: docker ps -a no longer has it" in demo.stdout

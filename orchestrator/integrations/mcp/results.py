@@ -86,5 +86,4 @@ def _notes(seen: Observation) -> Iterator[str]:
     if seen.reset:
         lost = ", ".join(seen.reset.lost).replace("_", " ")
         yield f"Before this call the sandbox was reset ({seen.reset.cause}). Lost: {lost}."
-    if seen.withheld:
-        yield f"Left unset, because the secret is revoked: {', '.join(seen.withheld)}."
+    yield from seen.remarks()
