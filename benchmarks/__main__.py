@@ -24,6 +24,7 @@ PARTS = {
         costs.costs,
         scale.large,
         scale.log,
+        scale.hooks,
         features.features,
         compare.burst,
         scale.live,

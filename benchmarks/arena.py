@@ -67,9 +67,9 @@ class Arena(ExitStack):
         return quick if self.options.quick else full
 
     @contextmanager
-    def new_server(self) -> Iterator[Service]:
+    def new_server(self, module: str = "orchestrator") -> Iterator[Service]:
         """At default settings. Its default profile has a secret, so that masking has work to do."""
-        server = Service(launcher=[sys.executable, "-m", "orchestrator"], image=self.options.image)
+        server = Service(launcher=[sys.executable, "-m", module], image=self.options.image)
         try:
             with server.start().client() as client:
                 client.secrets.put("TOKEN", secrets.token_urlsafe(30))

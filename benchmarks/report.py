@@ -43,6 +43,7 @@ ROWS = (
 )
 TITLES = {row.key: row.title for row in ROWS} | {
     "live_echo": "`echo` with many live",
+    "hooks": "`echo` with no hooks",
     "log_append": "append to the long log (an `echo`)",
     "log_page": "first page of the long log",
 }
@@ -69,6 +70,7 @@ TARGETS = (
     Target("live_echo", ("alone",), 1.5, column="one of many"),
     Target("live_echo", ("alone",), 1.5, column="each in turn"),
     # "The same", give or take the noise between two processes.
+    Target("hooks", ("no code for them",), 1.1, column="no hooks"),
     Target("log_append", ("short",), 1.1, column="long"),
     Target("log_page", ("short",), 1.1, column="long"),
 )
@@ -108,7 +110,7 @@ def _scale(results: Results) -> Iterator[list[str]]:
         Row("cold_floor", "create and start with `NetworkDisabled`"),
         Row("sync", "4 KiB written and synced, on the store's disk"),
         Row("burst_failures", "failures among those created at once", "{:.0f}".format),
-        *(Row(key, TITLES[key]) for key in ("live_echo", "log_append", "log_page")),
+        *(Row(key, TITLES[key]) for key in ("live_echo", "hooks", "log_append", "log_page")),
         Row("idle_cpu", "CPU while many are idle, share of a core", "{:.3%}".format),
         Row("live_memory", "memory for each live conversation", size),
         Row("restart", "restart with many live"),

@@ -1,4 +1,4 @@
-"""The parts that measure this project against itself: many conversations, a long log, large inputs."""
+"""The parts that measure this project against itself: many conversations, hooks, long logs, large inputs."""
 
 import random
 import sqlite3
@@ -66,6 +66,18 @@ def live(arena: Arena) -> None:
         list(threads.map(_echo, crowd))
         add("restart", "all answered", time.perf_counter() - began)
         arena.results.save()
+
+
+def hooks(arena: Arena) -> None:
+    """`echo` in a profile with no hooks, beside a server that has no code for them on that path."""
+    with ExitStack() as stack:
+        conversations = {
+            name: stack.enter_context(stack.enter_context(arena.new_server(module)).client()).create()
+            for name, module in (("no hooks", "orchestrator"), ("no code for them", "benchmarks.hookless"))
+        }
+        for _ in range(arena.size(60, 4)):
+            for name, conversation in conversations.items():
+                arena.results.add("hooks", name, *(seconds(_echo, conversation) for _ in range(50)))
 
 
 def _lengthen(server: Service, events: int) -> None:
