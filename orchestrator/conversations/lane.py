@@ -230,11 +230,12 @@ class Lane:
             self._turn_acted_at = time.time()
             if (change.edited or record).inbox.steers:
                 observation["messages"] = change.record.inbox.steer()
-        if record.reset and job.sent and record.sandbox and record.sandbox.boot_id == job.boot_id:
-            observation["reset"] = record.reset.model_copy(update={"generation": record.sandbox.generation})
-            change.record.reset = None
-        text = to_json(observation).decode()
         source = "sandbox" if job.sent and fields["status"] != "outcome_unknown" else "orchestrator"
+        if source == "sandbox" and job.boot_id and (reset := record.reset_for(job.boot_id)):
+            observation["reset"] = reset
+            if not change.record.untold.pop(job.boot_id, None):
+                change.record.reset = None
+        text = to_json(observation).decode()
         seq = change.append("observation", source, text, job.seq)
         change.jobs.append(partial(job.end, record.key, seq))
         change.on_commit += [partial(self._jobs.pop, job.id), partial(setattr, job, "observation", text)]

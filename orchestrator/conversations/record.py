@@ -115,6 +115,8 @@ class Record(BaseModel):
     removal: list[Check] = []
     reset: Reset | None = None
     """Still to be told, in the next observation."""
+    untold: dict[str, Reset] = {}
+    """What the boot that was lost last had yet to tell. A result of it may still come in."""
     teardown: Receipt | None = None
     workspace_deleted: bool = False
     purged: bool = False
@@ -165,11 +167,20 @@ class Record(BaseModel):
         """Note what the end of the current boot costs the agent, together with losses not yet told."""
         box = self.sandbox
         if box and box.executor_version:
+            if box.boot_id:
+                reset = self.reset_for(box.boot_id)
+                self.untold = {box.boot_id: reset} if reset else {}
             files = files or bool(self.reset and "files_outside_workspace" in self.reset.lost)
             self.reset = Reset(cause=cause, lost=["processes", "shell_state"], generation=box.generation)
             if files:
                 self.reset.lost.append("files_outside_workspace")
             box.boot_id = None
+
+    def reset_for(self, boot_id: str) -> Reset | None:
+        """What was lost before that boot, unless it has been told."""
+        if self.reset and self.sandbox and self.sandbox.boot_id == boot_id:
+            return self.reset.model_copy(update={"generation": self.sandbox.generation})
+        return self.untold.get(boot_id)
 
     def retire(self, cause: str) -> None:
         if self.sandbox:

@@ -191,3 +191,12 @@ def test_a_second_server_on_one_sqlite_store_is_told_why_not(service):
     second = subprocess.run([*service.launcher, "serve"], env=environment, capture_output=True, text=True)
     assert second.returncode != 0
     assert "SQLite takes one process" in second.stderr
+
+
+def test_a_reset_is_told_even_if_its_sandbox_ends_before_the_first_observation(client):
+    with client.conversation(delete=True) as conversation:
+        conversation.pause()
+        action = begin(conversation, "true")
+        conversation.cancel()
+        reset = conversation.observe(action).reset
+        assert ("paused" in reset.cause, reset.lost) == (True, ["processes", "shell_state"])
