@@ -33,6 +33,8 @@ DEFAULT_EXECUTOR_IMAGE = "sandbox-orchestrator/executor"
 # On a namespace that was restored from a backup, it stands for the uid that the original had.
 IDENTITY_ANNOTATION = "sandbox-orchestrator/identity"
 _REMOVAL_SECONDS = 10
+# Its words sound like a failure, and most pods pass through them for a moment.
+_WAITING = "waiting for Kubernetes: "
 _LOOK_SECONDS = (3, 30)
 # Of the refusals with status 403, those that no wait will mend.
 _NEVER = ("violates PodSecurity", "RuntimeClass")
@@ -184,12 +186,12 @@ class KubernetesBackend:
                         min(patience * 2, _LOOK_SECONDS[1]),
                     )
                     look_at = time.monotonic() + patience
-                    progress(await self._explain(spec, note))
+                    progress(_WAITING + await self._explain(spec, note))
                     continue
                 with suppress(TimeoutError):
                     pod = await asyncio.wait_for(news.get(), wait)
                     if pod and (note := status.waiting_for(pod)):
-                        progress(note)
+                        progress(_WAITING + note)
         raise SandboxFailed(f"The pod {sandbox.name} was removed while it started.")
 
     async def _explain(self, spec: SandboxSpec, note: str) -> str:
