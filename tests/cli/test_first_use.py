@@ -63,7 +63,7 @@ def test_with_no_registry_the_host_image_serves_and_a_stopped_engine_loses_nothi
     checks = json.loads(ctl("doctor", "--json", status=1).stdout)
     assert [check["name"] for check in checks if not check["ok"]] == ["engine"]
     engine.up()
-    assert b"0 sandboxes, 0 workspaces" in ctl("verify").stdout
+    assert b"Sandboxes: 0. Workspaces: 0." in ctl("verify").stdout
     for listing in (("ps", "-aq"), ("volume", "ls", "-q")):
         assert docker(*listing, "--filter", ctl.installation.label) == ""
 
