@@ -1,36 +1,22 @@
-"""Masking speed on varied output, and a download through the proxy beside a direct one.
+"""Masking speed on varied output.
 
-python -m benchmarks.masking    (from the repository's root; the downloads need curl)
+python -m benchmarks.masking    (from the repository's root)
 """
 
-import asyncio
 import base64
 import json
-import multiprocessing
 import os
 import random
-import socket
 import string
-import subprocess
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
-from multiprocessing.connection import Connection
 from pathlib import Path
 from statistics import median
 
-import uvloop
-
-from orchestrator.egress.authority import Authority
-from orchestrator.egress.proxy import Proxy
-from orchestrator.egress.rules import Binding, Rules
 from orchestrator.secrets.masking import Masker
-from tests.support.origins import Origin
 
 SIZE = 8 << 20
-DOWNLOAD = 512 << 20
 rng = random.Random(0)
 
 
@@ -83,7 +69,7 @@ def stream(masker: Masker, data: bytes) -> None:
     masking.flush()
 
 
-def measure_masking(count: int, pairs: list[tuple[str, str]], samples: dict[str, bytes]) -> Masker:
+def measure_masking(count: int, pairs: list[tuple[str, str]], samples: dict[str, bytes]) -> None:
     started = time.process_time()
     masker = Masker().extended(pairs[:count])
     print(f"\n{count} values: loaded in {(time.process_time() - started) * 1e3:.0f} ms of CPU")
@@ -101,76 +87,10 @@ def measure_masking(count: int, pairs: list[tuple[str, str]], samples: dict[str,
         rotated = rotated.extended([pair])
         costs.append((time.process_time() - started) * 1e3)
     print(f"  200 more rotations take {median(costs):.1f} ms each, at most {max(costs):.0f}")
-    return masker
-
-
-class Scope:
-    def __init__(self, rules: Rules) -> None:
-        self.current = rules
-
-    async def rules(self) -> Rules:
-        return self.current
-
-    async def record(self, host: str, port: int, allowed: bool, reason: str) -> None:
-        assert allowed, reason
-
-    async def using(self, binding: Binding) -> None:
-        pass
-
-
-async def download(url: str, trust: Path, proxy: Proxy, rules: Rules | None) -> float:
-    """MB/s as curl reports it: through the proxy, or with no rules directly."""
-    command = ["curl", "-fsS", "-o", os.devnull, "-w", "%{speed_download}", "--cacert", str(trust), url]
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        listener.setblocking(False)
-        command += ["--noproxy", "", "-x", f"127.0.0.1:{listener.getsockname()[1]}" if rules else ""]
-        curl = asyncio.create_task(asyncio.to_thread(subprocess.check_output, command))
-        if rules:
-            sock, _ = await asyncio.get_running_loop().sock_accept(listener)
-            await proxy.serve(sock, Scope(rules))
-        return float(await curl) / 1e6
-
-
-def serve_origins(folder: str, pipe: Connection) -> None:
-    with Origin(folder) as tls, Origin(folder, tls=False) as plain:
-        pipe.send((tls.url("127.0.0.1"), plain.url("127.0.0.1"), tls.ca_file))
-        pipe.recv()
-
-
-@contextmanager
-def origins(folder: str) -> Iterator[tuple[str, str, Path]]:
-    """In a process of their own, so that they do not take turns with the proxy."""
-    ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("spawn").Process(target=serve_origins, args=(folder, theirs))
-    process.start()
-    try:
-        yield ours.recv()
-    finally:
-        process.kill()
-        process.join()
-
-
-async def measure_downloads(masker: Masker, pair: tuple[str, str]) -> None:
-    print(f"\ncurl, {DOWNLOAD >> 20} MiB on loopback")
-    listed = Rules("benchmark", ("127.0.0.1",), (), masker)
-    bound = Rules("benchmark", (), (Binding(pair[0], 1, "placeholder", pair[1], ("127.0.0.1",)),), masker)
-    with tempfile.TemporaryDirectory() as folder, origins(folder) as (tls, plain, roots):
-        os.environ.update(SSL_CERT_FILE=str(roots), no_proxy="*")
-        authority = Authority(Authority.generate())
-        trust = Path(folder, "trust.pem")
-        trust.write_text(roots.read_text() + authority.certificate_pem)
-        proxy = Proxy(authority, is_own=lambda address, port: False)
-        cases = (("HTTPS", tls, listed), ("HTTP", plain, listed), ("HTTPS to a bound host", tls, bound))
-        for name, origin, rules in cases:
-            fetch = partial(download, f"{origin}/bytes/{DOWNLOAD}", trust, proxy)
-            turns = [(await fetch(None), await fetch(rules)) for _ in range(3)]
-            direct, proxied = map(median, zip(*turns, strict=True))
-            print(f"  {name:24}{proxied:6.0f} MB/s, direct {direct:6.0f}: ratio {proxied / direct:.2f}")
 
 
 if __name__ == "__main__":
     pairs = [secret(number) for number in range(9010)]
     samples = inputs(pairs[0][1])
-    few = measure_masking(50, pairs, samples)
-    measure_masking(50 + 8760, pairs, samples)
-    uvloop.run(measure_downloads(few, pairs[0]))
+    for count in (50, 50 + 8760):
+        measure_masking(count, pairs, samples)
