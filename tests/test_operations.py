@@ -72,6 +72,13 @@ def test_metrics_follow_a_conversation_from_its_pool_to_its_receipt(service, cli
     assert after["conversations running"] == after["actions_queued"] == 0
 
 
+@pytest.mark.parametrize(("request_", "step"), [("cancel", "finish"), ("delete", "delete")])
+def test_a_last_step_is_counted_when_nobody_waits_for_it(request_, step):
+    with Service() as fresh, fresh.client() as client:
+        getattr(client.create(), request_)(wait=False)
+        until(lambda: fresh.metrics().get(f"step_seconds_count ok {step}") == 1)
+
+
 def test_each_log_line_is_json_and_names_its_conversation(service, client):
     with client.conversation(delete=True) as conversation:
         conversation.pause()

@@ -106,9 +106,16 @@ class Reconciler:
         await self._ledger.changed.until(lambda: self._ledger.record.wanted != wanted, seconds)
 
     async def _timed(self, step: Step) -> bool:
-        began, done, ledger = time.time(), await self._try(step), self._ledger
-        labels = {"step": step.name.lower(), "status": "ok" if done else "error"}
-        self._context.telemetry.ended("step", began, ledger.record.id, ledger.traceparent, **labels)
+        began, done, ledger = time.time(), False, self._ledger
+        try:
+            done = await self._try(step)
+        except asyncio.CancelledError:
+            # The last step's own commit puts the conversation away, and ends this task.
+            done = ledger.record.due_at != 0
+            raise
+        finally:
+            labels = {"step": step.name.lower(), "status": "ok" if done else "error"}
+            self._context.telemetry.ended("step", began, ledger.record.id, ledger.traceparent, **labels)
         return done
 
     async def _try(self, step: Step) -> bool:
