@@ -122,13 +122,17 @@ class Service:
         finally:
             self.kill()
             if self.settings["backend"] in ("docker", None) and (self.state_dir / "installation").exists():
-                self._clear_engine()
+                for _ in range(3):  # A create that was under way at the kill can land after a listing.
+                    if not self._clear_engine():
+                        break
             if self.settings["backend"] == "kubernetes" and (self.state_dir / "installation").exists():
                 cluster.clear((self.state_dir / "installation").read_text().strip())
             print(self.log[-20_000:] if self.log_file.exists() else "")
             shutil.rmtree(self.state_dir, ignore_errors=True)
 
     def _clear_engine(self):
+        """Whether there was anything."""
+        removed = []
         for listing, removal in (
             (("ps", "-aq"), ("rm", "-fv")),
             (("volume", "ls", "-q"), ("volume", "rm")),
@@ -136,6 +140,8 @@ class Service:
         ):
             if found := docker(*listing, "--filter", self.label).split():
                 docker(*removal, *found, check=False)
+                removed += found
+        return bool(removed)
 
     def __enter__(self):
         try:
