@@ -3,9 +3,10 @@
 import hashlib
 import secrets
 import shutil
+import signal
 import subprocess
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from typer import Exit
 
@@ -41,7 +42,8 @@ class Party:
         cleanup.callback(_remove, client.secrets.revoke, self.id)
         self.rotate()
         cleanup.callback(_remove, client.profiles.delete, self.id)
-        client.profiles.put(self.id, image=image, secrets={"API_TOKEN": self.id})
+        with _to_its_end():
+            client.profiles.put(self.id, image=image, secrets={"API_TOKEN": self.id})
         self.conversation: ConversationHandle = cleanup.enter_context(
             client.conversation(id=self.id, profile=self.id, abandon_after=ABANDON_SECONDS, delete=True)
         )
@@ -50,7 +52,8 @@ class Party:
 
     def rotate(self) -> int:
         self.value = secrets.token_urlsafe(24)
-        return self._client.secrets.put(self.id, self.value).version
+        with _to_its_end():
+            return self._client.secrets.put(self.id, self.value).version
 
     def run(self, command: str) -> str:
         _line(f"{self.name}$ {command}")
@@ -61,6 +64,30 @@ class Party:
 
     def has_its_value(self) -> bool:
         return self.run(FINGERPRINT) == hashlib.sha256(self.value.encode()).hexdigest()[:12]
+
+
+@contextmanager
+def _to_its_end() -> Iterator[None]:
+    """Holds one signal back, or the cleanup could overtake a write that is on its way. A second gets in."""
+    usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    held: list[int] = []
+
+    def restore() -> None:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+    def hold(number: int, _: object) -> None:
+        held.append(number)
+        restore()
+
+    try:
+        for number in usual:
+            signal.signal(number, hold)
+        yield
+    finally:
+        restore()
+        for caught in held:
+            signal.raise_signal(caught)
 
 
 def _remove(remove: Callable[[str], object], name: str) -> None:
