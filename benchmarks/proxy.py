@@ -17,6 +17,7 @@ from orchestrator import ConversationHandle
 from tests.support.images import IMAGE
 from tests.support.observations import ok
 from tests.support.origins import Origin
+from tests.support.projects import trusting
 from tests.support.service import Service
 
 SIZE = 512 << 20
@@ -25,12 +26,12 @@ CURL = "curl -fsS -o /dev/null -w %{speed_download}"
 
 def serve_origins(folder: str, pipe: Connection) -> None:
     with Origin(folder) as tls, Origin(folder, tls=False) as plain:
-        pipe.send((tls.port, plain.port, tls.ca_file))
+        pipe.send((tls.port, plain.port, tls.ca_file, trusting(tls)))
         pipe.recv()
 
 
 @contextmanager
-def origins() -> Iterator[tuple[int, int, Path]]:
+def origins() -> Iterator[tuple[int, int, Path, dict[str, str]]]:
     """In a process of their own, so that they do not take turns with this one."""
     ours, theirs = multiprocessing.Pipe()
     with tempfile.TemporaryDirectory() as folder:
@@ -53,8 +54,8 @@ def compare(title: str, box: ConversationHandle, origin: str, roots: Path) -> No
 
 def main() -> None:
     with (
-        origins() as (tls, plain, roots),
-        Service(image=IMAGE, env={"SSL_CERT_FILE": str(roots), "no_proxy": "*"}) as service,
+        origins() as (tls, plain, roots, env),
+        Service(image=IMAGE, env=env) as service,
         service.client() as client,
     ):
         client.profiles.put("listed", network={"allow": [f"localhost:{tls}", f"localhost:{plain}"]})

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from orchestrator import ConversationHandle
 from tests.support.leaks import plant
 from tests.support.origins import Origin
+from tests.support.projects import trusting
 from tests.support.service import Service
 from tests.support.waiting import until
 
@@ -99,7 +100,7 @@ if __name__ == "__main__":
     parser.add_argument("--image", default="host")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Origin(folder) as origin:
-        env = {"SSL_CERT_FILE": str(origin.ca_file), "no_proxy": "*"}
+        env = trusting(origin)
         with Service(backend=options.backend, image=options.image, env=env) as service:
             result = measure(service, origin, options.conversations, requests=20)
             service.log_file.unlink()  # Or closing prints it.
